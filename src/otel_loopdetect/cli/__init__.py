@@ -1,0 +1,68 @@
+"""The `loopdetect` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+from otel_loopdetect.core.errors import ConfigError, InputError
+from otel_loopdetect.core.printable import printable
+
+EXIT_TROUBLE = 2
+EXIT_INTERRUPTED = 130
+
+_COMMANDS = {
+    "scan": "find loops in trace files",
+    "report": "write an HTML page that shows the loops in trace files",
+    "generate-tests": "write a no-loops test from a clean recording",
+    "serve": "run as an OTLP sidecar that marks loops and forwards the spans",
+    "demo": "watch a scripted agent get caught in a loop",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else list(argv)
+    try:
+        arguments = _parser(words).parse_args(words)
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except (ConfigError, InputError) as error:
+        print(f"loopdetect: {printable(str(error))}", file=sys.stderr)
+        return EXIT_TROUBLE
+    except BrokenPipeError:
+        # The reader went away, as `head` does. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return EXIT_TROUBLE
+    except KeyboardInterrupt:
+        return EXIT_INTERRUPTED
+    except Exception:
+        # Python's own status for a crash is 1, which here means "found a loop".
+        traceback.print_exc()
+        return EXIT_TROUBLE
+    return status
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version
+
+        print(f"loopdetect {version('otel-loopdetect')}")
+        parser.exit()
+
+
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="loopdetect", description="Find AI agents that are stuck in a loop."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        # Abbreviated flags would become promises that the next new flag breaks.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if words and words[0] == name:
+            module = import_module(f"{__name__}.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser

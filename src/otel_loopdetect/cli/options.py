@@ -1,0 +1,15 @@
+"""Flags that several commands share."""
+
+import argparse
+
+from otel_loopdetect.core.config import Config
+from otel_loopdetect.settings import load_config
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
+    parser.add_argument("--preset", metavar="NAME", help="default or strict")
+
+
+def config_from(arguments: argparse.Namespace) -> Config:
+    return load_config(arguments.config, preset=arguments.preset)

@@ -1,0 +1,1 @@
+"""Steps, findings, settings and the engine. No I/O, clock or OpenTelemetry import."""

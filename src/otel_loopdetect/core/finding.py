@@ -1,0 +1,40 @@
+"""What the detector reports."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Kind = Literal[
+    "delegation",
+    "retry_storm",
+    "cycle",
+    "repeat",
+    "near_duplicate",
+    "no_progress",
+    "thrash",
+    "hop_ceiling",
+]
+Severity = Literal["loop", "warning"]
+
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Finding:
+    """One loop, or one doubtful pattern. It holds no argument or result text."""
+
+    id: str
+    trace_id: str
+    span_id: str  # where the finding reached its severity
+    first_span_id: str
+    kind: Kind
+    severity: Severity
+    name: str  # the tools or agents that go round
+    count: int
+    threshold: int
+    signature: str  # the same for the same kind and names, in any trace
+    message: str
+    period: int | None = None
+    similarity: float | None = None
+    novelty: float | None = None
+    wasted_steps: int = 0
+    wasted_tokens: int | None = None

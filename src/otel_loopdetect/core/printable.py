@@ -1,0 +1,11 @@
+"""Make other people's text safe to show on one line."""
+
+
+def printable(text: str, limit: int | None = None) -> str:
+    """Spell out control characters, so that the text cannot steer a terminal or split a log line."""
+    if limit is not None and len(text) > limit:
+        text = text[: limit - 1] + "…"
+    if text.isprintable():
+        return text
+    escaped = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return printable(escaped, limit)

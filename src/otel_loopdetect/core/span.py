@@ -1,0 +1,31 @@
+"""A span as plain data, the same from the SDK, from OTLP and from any file format."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Attributes = Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class SpanEvent:
+    name: str
+    attributes: Attributes
+
+
+@dataclass(slots=True)
+class SpanRecord:
+    trace_id: str  # 32 lower-case hex digits
+    span_id: str  # 16 lower-case hex digits
+    parent_id: str  # empty for a root
+    name: str
+    start_ns: int
+    end_ns: int  # 0 while the span is open
+    attributes: Attributes
+    events: Sequence[SpanEvent] = ()
+    failed: bool = False  # the status is ERROR
+    status_message: str = ""
+    dropped_attributes: int = 0
+    remote_parent: bool = False
+    # A text of exactly this length was probably cut by the SDK's attribute length limit.
+    value_limit: int | None = None

@@ -1,0 +1,69 @@
+"""The names that we emit. People's saved queries depend on them, so they never change."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from otel_loopdetect.core.finding import Finding
+
+Value = str | bool | int | float | Sequence[str]
+
+FINDING_EVENT = "loopdetect.finding"
+DETECTED = "loopdetect.detected"
+ID = "loopdetect.id"
+KIND = "loopdetect.kind"
+KINDS = "loopdetect.kinds"
+
+# Set by the application.
+STATE = "loopdetect.state"
+PROGRESS = "loopdetect.progress"
+# Set by the guard on the span of a call that it refused, which is therefore not a step.
+REFUSED = "loopdetect.refused"
+
+_EVENT_FIELDS = (
+    "id",
+    "kind",
+    "severity",
+    "name",
+    "count",
+    "threshold",
+    "signature",
+    "first_span_id",
+    "message",
+    "period",
+    "similarity",
+    "novelty",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """What to write on one span."""
+
+    attributes: dict[str, Value]
+    # One `loopdetect.finding` event each.
+    findings: tuple[Finding, ...] = ()
+    # The span was sent before: write it again, but do not count or announce its findings.
+    resent: bool = False
+
+
+def event_attributes(finding: Finding) -> dict[str, Value]:
+    values = ((field, getattr(finding, field)) for field in _EVENT_FIELDS)
+    return {f"loopdetect.{field}": value for field, value in values if value is not None}
+
+
+def step_attributes(finding: Finding) -> dict[str, Value]:
+    return {DETECTED: True, ID: finding.id, KIND: finding.kind, "loopdetect.count": finding.count}
+
+
+def agent_attributes(loops: Iterable[Finding]) -> dict[str, Value]:
+    return {DETECTED: True, KINDS: sorted({loop.kind for loop in loops})}
+
+
+def root_attributes(loops: Sequence[Finding]) -> dict[str, Value]:
+    attributes = agent_attributes(loops)
+    attributes["loopdetect.findings"] = len(loops)
+    attributes["loopdetect.wasted_steps"] = sum(loop.wasted_steps for loop in loops)
+    tokens = [loop.wasted_tokens for loop in loops if loop.wasted_tokens is not None]
+    if tokens:
+        attributes["loopdetect.wasted_tokens"] = sum(tokens)
+    return attributes
