@@ -29,3 +29,4 @@ class SpanRecord:
     remote_parent: bool = False
     # A text of exactly this length was probably cut by the SDK's attribute length limit.
     value_limit: int | None = None
+    scope: str = ""  # the name of the instrumentation that made the span
