@@ -1,0 +1,1 @@
+"""OTLP messages: reading spans from them, and writing our marks into them."""
