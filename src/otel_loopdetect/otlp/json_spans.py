@@ -1,0 +1,200 @@
+"""Spans from an OTLP/JSON request, in the specified spelling and the others that tools write."""
+
+import base64
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from otel_loopdetect.core.span import SpanEvent, SpanRecord
+
+RESOURCE_KEYS = ("resourceSpans", "resource_spans", "batches")
+SCOPE_KEYS = (
+    "scopeSpans",
+    "scope_spans",
+    "instrumentationLibrarySpans",
+    "instrumentation_library_spans",
+)
+TRACE_DIGITS = 32
+SPAN_DIGITS = 16
+
+_HEX_DIGITS = "0123456789abcdef"
+_ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error")
+_PARENT_IS_REMOTE = 0x200
+_DEEPEST_VALUE = 64
+_MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
+
+OnDamage = Callable[[str], None]
+
+
+def records_in(document: dict[str, Any], on_damage: OnDamage | None = None) -> Iterator[SpanRecord]:
+    """Yield the request's spans in order.
+
+    A part that cannot be read is skipped and described to `on_damage`. Without that callback it
+    raises ValueError, so a caller that gets no error has had one record for each span.
+    """
+    damaged = on_damage or _refuse
+    for resource in _members(document, RESOURCE_KEYS, damaged):
+        for group in _members(resource, SCOPE_KEYS, damaged):
+            scope = _scope_name(group)
+            for span in _members(group, ("spans",), damaged):
+                try:
+                    record = record_of(span, scope)
+                except _MALFORMED as error:
+                    damaged(f"a span that cannot be read ({error})")
+                else:
+                    yield record
+
+
+def record_of(span: dict[str, Any], scope: str = "") -> SpanRecord:
+    get = span.get
+    status = get("status")
+    if not isinstance(status, dict):
+        status = {}
+    events = get("events")
+    flags = get("flags")
+    dropped = get("droppedAttributesCount") or get("dropped_attributes_count")
+    return SpanRecord(
+        hex_id(get("traceId") or get("trace_id"), TRACE_DIGITS),
+        hex_id(get("spanId") or get("span_id"), SPAN_DIGITS),
+        parent_id(get("parentSpanId") or get("parent_span_id")),
+        text_of(get("name")),
+        _nanoseconds(get("startTimeUnixNano") or get("start_time_unix_nano")),
+        _nanoseconds(get("endTimeUnixNano") or get("end_time_unix_nano")),
+        attributes_of(get("attributes")),
+        _events(events) if events else (),
+        status.get("code") in _ERROR_CODES,
+        text_of(status.get("message")),
+        count_of(dropped) if dropped else 0,
+        bool(flags and count_of(flags) & _PARENT_IS_REMOTE),
+        None,
+        scope,
+    )
+
+
+def hex_id(written: Any, digits: int) -> str:
+    """An id as lower-case hex. One that is neither hex nor base64 is replaced by its hash."""
+    if type(written) is not str:
+        if type(written) is not int:
+            raise ValueError(f"it has no {'trace' if digits == TRACE_DIGITS else 'span'} id")
+        written = str(written)
+    if len(written) == digits and not written.strip(_HEX_DIGITS):
+        return written
+    if not written:
+        return hex_id(None, digits)
+    bare = written.strip().lower().removeprefix("0x").replace("-", "")
+    if 0 < len(bare) <= digits and not bare.strip(_HEX_DIGITS):
+        return bare.zfill(digits)
+    try:
+        raw = base64.b64decode(written.rstrip("=") + "==", altchars="-_")
+    except ValueError:
+        raw = b""
+    if written.endswith("=") and len(raw) in (8, digits // 2):
+        return raw.hex().zfill(digits)
+    return xxh3_128_hexdigest(written.encode(errors="surrogatepass"))[:digits]
+
+
+def parent_id(written: Any) -> str:
+    """Like `hex_id`, but empty for each of the ways to write "no parent"."""
+    if not written or not isinstance(written, str | int):
+        return ""
+    digits = hex_id(written, SPAN_DIGITS)
+    return digits if digits != "0000000000000000" else ""
+
+
+def text_of(value: Any) -> str:
+    return value if type(value) is str else ""
+
+
+def count_of(value: Any) -> int:
+    try:
+        return max(int(value), 0)
+    except _MALFORMED:
+        return 0
+
+
+def attributes_of(pairs: Any, depth: int = 0) -> dict[str, Any]:
+    """Turn a list of OTLP key-value pairs into a dict, leaving out the malformed ones."""
+    if type(pairs) is not list:
+        return dict(pairs) if type(pairs) is dict else {}
+    attributes = {}
+    for pair in pairs:
+        try:
+            key, typed = pair["key"], pair["value"]
+            value = typed.get("stringValue")
+            if type(value) is not str:
+                value = _value_of(typed, depth)
+            if value is not None and type(key) is str:
+                attributes[key] = value
+        except _MALFORMED:
+            continue
+    return attributes
+
+
+def _value_of(typed: dict[str, Any], depth: int) -> Any:
+    if depth > _DEEPEST_VALUE:
+        raise ValueError("nested too deeply")
+    for kind, value in typed.items():
+        if value is None:
+            continue
+        match kind:
+            case "stringValue" | "string_value" | "boolValue" | "bool_value":
+                return value
+            case "intValue" | "int_value":
+                return int(value)
+            case "doubleValue" | "double_value":
+                return float(value)
+            case "arrayValue" | "array_value":
+                return [_value_of(member, depth + 1) for member in value.get("values") or ()]
+            case "kvlistValue" | "kvlist_value":
+                return attributes_of(value.get("values"), depth + 1)
+            case "bytesValue" | "bytes_value":
+                return base64.b64decode(value + "==", altchars="-_")
+    return None
+
+
+def _nanoseconds(written: Any) -> int:
+    try:
+        return int(written)
+    except _MALFORMED:
+        if written is None:
+            return 0
+    raise ValueError("its time is not a number of nanoseconds")
+
+
+def _events(events: Any) -> list[SpanEvent]:
+    if type(events) is not list:
+        return []
+    return [
+        SpanEvent(text_of(event.get("name")), attributes_of(event.get("attributes")))
+        for event in events
+        if type(event) is dict
+    ]
+
+
+def _scope_name(group: dict[str, Any]) -> str:
+    scope = (
+        group.get("scope")
+        or group.get("instrumentationLibrary")
+        or group.get("instrumentation_library")
+    )
+    return text_of(scope.get("name")) if type(scope) is dict else ""
+
+
+def _members(
+    parent: dict[str, Any], keys: tuple[str, ...], damaged: OnDamage
+) -> Iterator[dict[str, Any]]:
+    for key in keys:
+        members = parent.get(key)
+        if type(members) is list:
+            for member in members:
+                if type(member) is dict:
+                    yield member
+                else:
+                    damaged(f'an entry of "{key}" that is not an object')
+        elif members is not None:
+            damaged(f'a "{key}" that is not a list')
+
+
+def _refuse(description: str) -> None:
+    raise ValueError(f"the request holds {description}")
