@@ -1,0 +1,159 @@
+"""The span processor: shows each ending span to the detector and writes back what it says."""
+
+import inspect
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import Span, SpanProcessor
+
+from otel_loopdetect.boundary import Boundary, logger
+from otel_loopdetect.core.config import Config
+from otel_loopdetect.core.finding import Finding
+from otel_loopdetect.detector import Detector
+from otel_loopdetect.processor import ending
+from otel_loopdetect.processor.open_spans import OpenSpans
+from otel_loopdetect.schema import Annotation
+from otel_loopdetect.sdk_spans import record_of, snapshot
+from otel_loopdetect.settings import load_config
+
+# The first few spans of a run are too little to say what its instrumentation leaves out.
+_SPANS_BETWEEN_COVERAGE_CHECKS = 32
+
+_STARTING = Boundary("tracking a span")
+_ANNOUNCING = Boundary("calling on_finding")
+_CHECKING_COVERAGE = Boundary("checking coverage")
+_FORKING = Boundary("starting afresh after a fork")
+
+_NO_ROOM = (
+    "A span was full, so some or all of its loopdetect marks were left off. Raise "
+    "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT or OTEL_SPAN_EVENT_COUNT_LIMIT."
+)
+_TOO_LATE = (
+    "Spans reach the processor after they have ended, and are not checked. Add it to the "
+    "TracerProvider itself, not behind a processor that holds spans back."
+)
+_UNREADABLE = "Some steps were skipped because their content could not be read."
+
+
+class LoopDetectProcessor(SpanProcessor):
+    """Marks the spans of an agent that is stuck in a loop.
+
+    Add it to a `TracerProvider`, before or after the processor that exports. `config` is a
+    `Config` or the path of a TOML file. `on_finding` is called with each finding, on the thread
+    that ended the span, once the span has ended.
+    """
+
+    # Attached without the application's asking, so it gives way to one that the application adds.
+    _automatic = False
+
+    def __init__(
+        self,
+        config: Config | str | os.PathLike[str] | None = None,
+        on_finding: Callable[[Finding], object] | None = None,
+    ) -> None:
+        if on_finding is not None and (
+            not callable(on_finding) or inspect.iscoroutinefunction(on_finding)
+        ):
+            raise TypeError("on_finding must be a plain function: it is called, never awaited")
+        self._config = load_config(config)
+        self._on_finding = on_finding
+        self._said: dict[str, object] = {}
+        self._start_afresh()
+        _PROCESSORS.add(self)
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        with _STARTING:
+            if span.is_recording():
+                ending.watch(span, self)
+                self._open.add(span)
+            else:
+                self._say_once(_TOO_LATE)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        # Up to SDK 1.41 the inherited None makes the provider skip the exporters after us.
+        return True
+
+    def shutdown(self) -> None:
+        self._say_what_is_blind()
+
+    def _start_afresh(self) -> None:
+        self._detector = Detector(self._config)
+        self._flagged = self._detector.flagged_traces()
+        self._open = OpenSpans(self._detector.marker_keys)
+        self._busy_threads: set[int] = set()
+        self._examined = 0
+
+    def _before_end(
+        self, span: Span, end_ns: int, watchers: Sequence["LoopDetectProcessor"]
+    ) -> Callable[[], None] | None:
+        self._open.remove(span)
+        if self._detector.marker_keys.isdisjoint(snapshot(span.attributes)) and not (
+            self._flagged and self._detector.is_flagged(f"{span.context.trace_id:032x}")
+        ):
+            return None
+        # Each processor that the application added keeps its own count; the last one marks.
+        chosen = [watcher for watcher in watchers if not watcher._automatic] or watchers[-1:]
+        annotation = self._examine(span, end_ns) if self in chosen else None
+        if annotation is None:
+            return None
+        if self is chosen[-1] and not ending.write(span, annotation, end_ns):
+            self._say_once(_NO_ROOM)
+        return None if annotation.resent else partial(self._announce, annotation.findings)
+
+    def _examine(self, span: Span, end_ns: int) -> Annotation | None:
+        # The garbage collector or a signal handler can end a span in the middle of our work on
+        # another. Going on would wait for a lock that this very thread holds.
+        thread, busy = threading.get_ident(), self._busy_threads
+        if thread in busy:
+            return None
+        try:
+            busy.add(thread)
+            record = record_of(span)
+            record.end_ns = end_ns
+            find_span = partial(self._open.find, span.context.trace_id)
+            annotation = self._detector.process(record, find_span)
+            self._examined += 1
+            if self._examined % _SPANS_BETWEEN_COVERAGE_CHECKS == 0:
+                self._say_what_is_blind()
+        finally:
+            busy.discard(thread)
+        return annotation
+
+    def _announce(self, findings: Sequence[Finding]) -> None:
+        if self._on_finding is not None:
+            for finding in findings:
+                with _ANNOUNCING:
+                    self._on_finding(finding)
+
+    def _say_what_is_blind(self) -> None:
+        # A process with no agent in it has nothing to be told.
+        if not self._examined:
+            return
+        with _CHECKING_COVERAGE:
+            for sentence in self._detector.blind_spots():
+                self._say_once(sentence)
+            if self._detector.unreadable_steps:
+                self._say_once(_UNREADABLE)
+
+    def _say_once(self, sentence: str) -> None:
+        claim = object()
+        if self._said.setdefault(sentence, claim) is claim:
+            logger.warning("loopdetect: %s", sentence)
+
+
+_PROCESSORS: weakref.WeakSet[LoopDetectProcessor] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    # A lock that another thread held at the fork stays held in the child for ever.
+    for processor in _PROCESSORS:
+        with _FORKING:
+            processor._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
