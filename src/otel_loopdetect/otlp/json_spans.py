@@ -1,6 +1,7 @@
 """Spans from an OTLP/JSON request, in the specified spelling and the others that tools write."""
 
 import base64
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,14 +16,18 @@ SCOPE_KEYS = (
     "instrumentationLibrarySpans",
     "instrumentation_library_spans",
 )
+SCOPE_NAME_KEYS = ("scope", "instrumentationLibrary", "instrumentation_library")
 TRACE_DIGITS = 32
 SPAN_DIGITS = 16
+MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 _HEX_DIGITS = "0123456789abcdef"
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# 16 or 8 bytes. Any other last digit has spare bits, whose loss would merge different ids.
+_BASE64_ID = re.compile(r"[\w+/-]{21}[AQgw](==)?|[\w+/-]{10}[AEIMQUYcgkosw048]=?", re.ASCII)
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error")
 _PARENT_IS_REMOTE = 0x200
 _DEEPEST_VALUE = 64
-_MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
 OnDamage = Callable[[str], None]
 
@@ -40,7 +45,7 @@ def records_in(document: dict[str, Any], on_damage: OnDamage | None = None) -> I
             for span in _members(group, ("spans",), damaged):
                 try:
                     record = record_of(span, scope)
-                except _MALFORMED as error:
+                except MALFORMED as error:
                     damaged(f"a span that cannot be read ({error})")
                 else:
                     yield record
@@ -72,25 +77,23 @@ def record_of(span: dict[str, Any], scope: str = "") -> SpanRecord:
     )
 
 
-def hex_id(written: Any, digits: int) -> str:
+def hex_id(written: object, digits: int) -> str:
     """An id as lower-case hex. One that is neither hex nor base64 is replaced by its hash."""
-    if type(written) is not str:
-        if type(written) is not int:
-            raise ValueError(f"it has no {'trace' if digits == TRACE_DIGITS else 'span'} id")
+    if type(written) is int:
         written = str(written)
+    if not isinstance(written, str) or not written:
+        raise ValueError(f"it has no {'trace' if digits == TRACE_DIGITS else 'span'} id")
     if len(written) == digits and not written.strip(_HEX_DIGITS):
         return written
-    if not written:
-        return hex_id(None, digits)
-    bare = written.strip().lower().removeprefix("0x").replace("-", "")
+    bare = written.strip().lower().removeprefix("0x")
+    if _UUID.fullmatch(bare):
+        bare = bare.replace("-", "")
     if 0 < len(bare) <= digits and not bare.strip(_HEX_DIGITS):
         return bare.zfill(digits)
-    try:
-        raw = base64.b64decode(written.rstrip("=") + "==", altchars="-_")
-    except ValueError:
-        raw = b""
-    if written.endswith("=") and len(raw) in (8, digits // 2):
-        return raw.hex().zfill(digits)
+    if _BASE64_ID.fullmatch(written):
+        raw = base64.b64decode(written + "==", altchars="-_")
+        if len(raw) * 2 <= digits:
+            return raw.hex().zfill(digits)
     return xxh3_128_hexdigest(written.encode(errors="surrogatepass"))[:digits]
 
 
@@ -109,7 +112,7 @@ def text_of(value: Any) -> str:
 def count_of(value: Any) -> int:
     try:
         return max(int(value), 0)
-    except _MALFORMED:
+    except MALFORMED:
         return 0
 
 
@@ -126,7 +129,7 @@ def attributes_of(pairs: Any, depth: int = 0) -> dict[str, Any]:
                 value = _value_of(typed, depth)
             if value is not None and type(key) is str:
                 attributes[key] = value
-        except _MALFORMED:
+        except MALFORMED:
             continue
     return attributes
 
@@ -138,8 +141,10 @@ def _value_of(typed: dict[str, Any], depth: int) -> Any:
         if value is None:
             continue
         match kind:
-            case "stringValue" | "string_value" | "boolValue" | "bool_value":
-                return value
+            case "stringValue" | "string_value":
+                return None if isinstance(value, dict | list) else value
+            case "boolValue" | "bool_value":
+                return value in (True, "true", "True")
             case "intValue" | "int_value":
                 return int(value)
             case "doubleValue" | "double_value":
@@ -155,11 +160,13 @@ def _value_of(typed: dict[str, Any], depth: int) -> Any:
 
 def _nanoseconds(written: Any) -> int:
     try:
-        return int(written)
-    except _MALFORMED:
-        if written is None:
-            return 0
-    raise ValueError("its time is not a number of nanoseconds")
+        return int(written or 0)
+    except MALFORMED:
+        pass
+    try:
+        return int(float(written))
+    except MALFORMED:
+        raise ValueError("its time is not a number of nanoseconds") from None
 
 
 def _events(events: Any) -> list[SpanEvent]:
@@ -173,12 +180,10 @@ def _events(events: Any) -> list[SpanEvent]:
 
 
 def _scope_name(group: dict[str, Any]) -> str:
-    scope = (
-        group.get("scope")
-        or group.get("instrumentationLibrary")
-        or group.get("instrumentation_library")
-    )
-    return text_of(scope.get("name")) if type(scope) is dict else ""
+    for key in SCOPE_NAME_KEYS:
+        if type(scope := group.get(key)) is dict:
+            return text_of(scope.get("name"))
+    return ""
 
 
 def _members(

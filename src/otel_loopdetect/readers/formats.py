@@ -1,0 +1,45 @@
+"""The formats that we read, and the choice between them."""
+
+import io
+import json
+from collections.abc import Iterator
+
+from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.readers import (
+    console,
+    jaeger,
+    langfuse,
+    otlp_json,
+    otlp_protobuf,
+    phoenix,
+    phoenix_table,
+    zipkin,
+)
+from otel_loopdetect.readers.json_format import JsonFormat
+from otel_loopdetect.readers.json_search import spans_in_text
+from otel_loopdetect.readers.notes import Notes
+from otel_loopdetect.readers.streams import Content
+
+JSON_FORMATS: tuple[JsonFormat, ...] = (
+    otlp_json.FORMAT,
+    console.FORMAT,
+    jaeger.FORMAT,
+    zipkin.FORMAT,
+    phoenix.FORMAT,
+    langfuse.FORMAT,
+)
+_NAMES = ["OTLP protobuf", *(name for format_ in JSON_FORMATS for name in format_.names)]
+ADVICE = f"The formats read are {', '.join(_NAMES[:-1])} and {_NAMES[-1]}, plain or gzip."
+
+
+def records_in(content: Content, notes: Notes) -> Iterator[SpanRecord]:
+    if otlp_protobuf.claims(content.head):
+        return otlp_protobuf.records_in(content, notes)
+    phoenix_table.refuse_parquet(content.head)
+    encoding = json.detect_encoding(content.head)
+    # Stray bytes must stay distinct, or two different results could pass for a repeat.
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    text = io.TextIOWrapper(content.buffered(), encoding, errors)
+    if phoenix_table.is_csv(content.head.decode(encoding, "replace")):
+        return phoenix_table.records_in_csv(text, notes)
+    return spans_in_text(text, JSON_FORMATS, notes)

@@ -1,0 +1,163 @@
+"""Find spans in a text that holds JSON: lines, arrays, one huge object, or a log with some in it.
+
+One rule covers them all. Take the next object; if it is broken, too long to parse at once or of
+no known format, go on from just inside it. So whatever surrounds a whole span cannot lose it.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.otlp.json_spans import MALFORMED
+from otel_loopdetect.readers import limits
+from otel_loopdetect.readers.json_format import JsonFormat, Object, Surroundings
+from otel_loopdetect.readers.json_window import STRING, Broken, LongList, Window
+from otel_loopdetect.readers.notes import Notes
+
+_OBJECT = re.compile(r'\{\s*+(?:"|\Z)')
+_KEY_BEFORE = re.compile(r'"(\w+)"\s*:\s*\Z')
+_LINE_START = re.compile(r"(?:\A|\n)[\s\[,]*\Z")
+_STRINGS = re.compile(STRING)
+_TRACE_KEYS = ("traceId", "traceID", "trace_id", "context.trace_id")
+_WRAPPER_KEYS = ("data", "result", "spans", "trace", "traces")
+# Each step inside parses the same text again, so their number is bounded.
+_MOST_STEPS_INSIDE = 32
+_LONGEST_KEY = 64
+
+
+def spans_in_text(
+    text: IO[str], formats: Sequence[JsonFormat], notes: Notes
+) -> Iterator[SpanRecord]:
+    return _Search(Window(text), formats, notes).run()
+
+
+def _any_key(keys: Sequence[str]) -> re.Pattern[str]:
+    return re.compile(f'"(?:{"|".join(map(re.escape, keys))})"\\s*:')
+
+
+class _Search:
+    def __init__(self, window: Window, formats: Sequence[JsonFormat], notes: Notes) -> None:
+        self._window = window
+        self._formats = formats
+        self._notes = notes
+        span_keys = [key for format_ in formats for key in format_.span_keys]
+        list_keys = [key for format_ in formats for key in format_.list_keys]
+        self._list_keys = {*_WRAPPER_KEYS, *list_keys}
+        self._span_key = _any_key(span_keys)
+        self._trace_key = _any_key([*span_keys, *list_keys, *_TRACE_KEYS])
+        self._around = Surroundings(lambda what: self._note(window.index, f"skipped {what}"))
+        self._entered: list[int] = []  # where each object that we are inside ends, or breaks
+        self._unclosed = 0  # brackets of an array or long list whose end is still to come
+        self._damage_at = -1  # set from a reported fault until the first good record after it
+
+    def run(self) -> Iterator[SpanRecord]:
+        window = self._window
+        while self._seek_object():
+            key = _KEY_BEFORE.search(self._text_before())
+            self._around.key = key[1] if key else ""
+            try:
+                found, end = window.parse(self._is_list, self._note_pruning)
+            except LongList:
+                self._unclosed += 1
+                self._enter(len(window.text))
+            except Broken as broken:
+                self._note_broken(broken)
+                self._enter(broken.index)
+            else:
+                yield from self._read(found, end)
+        if self._unclosed and self._damage_at < 0:
+            self._note(len(window.text), "the file is cut off; the spans before the cut were read")
+
+    def _read(self, found: Object, end: int) -> Iterator[SpanRecord]:
+        window = self._window
+        for format_ in self._formats:
+            if format_.claims(found, self._around):
+                break
+        else:
+            if self._trace_key.search(window.text, window.index, end):
+                self._unclosed += bool(self._unclosed)
+                self._enter(end)
+            else:
+                window.index = end
+            return
+        try:
+            for record in format_.read(found, self._around):
+                if not self._notes.is_trace:
+                    self._notes.confirm_trace()
+                yield record
+        except MALFORMED as error:
+            self._around.skipped(f"a span that cannot be read ({error})")
+        else:
+            if not self._notes.held and not self._around.key:
+                self._notes.confirm_trace()
+        if window.offset + window.index >= self._damage_at and not self._around.key:
+            self._damage_at = -1
+        window.index = end
+
+    def _seek_object(self) -> bool:
+        window = self._window
+        while not (start := _OBJECT.search(window.text, window.index)):
+            if window.ended:
+                self._pass_over(len(window.text))
+                return False
+            # Stop short, so that a key is not split between two looks.
+            line_end = window.text.rfind("\n", window.index)
+            self._pass_over(max(line_end, len(window.text) - _LONGEST_KEY, window.index))
+            window.slide()
+        self._pass_over(start.start())
+        if not self._unclosed and (line := _LINE_START.search(self._text_before())):
+            self._unclosed = line[0].count("[")
+        return True
+
+    def _pass_over(self, end: int) -> None:
+        """Skip text that is in no object: punctuation, log lines, or what is left of a span."""
+        window = self._window
+        if self._damage_at < 0 and (key := self._span_key.search(window.text, window.index, end)):
+            self._note(key.start(), "skipped part of a span that is damaged or in no known format")
+            self._damage_at = window.offset + key.start()
+        if self._unclosed:
+            gap = _STRINGS.sub("", window.text[window.index : end])
+            change = sum(map(gap.count, "[{")) - sum(map(gap.count, "]}"))
+            self._unclosed = max(self._unclosed + change, 0)
+        window.index = end
+
+    def _enter(self, end: int) -> None:
+        window = self._window
+        here = window.offset + window.index
+        self._entered = [*(stop for stop in self._entered if stop > here), window.offset + end]
+        if len(self._entered) > _MOST_STEPS_INSIDE:
+            if self._damage_at < 0:
+                self._note(window.index, "skipped a part that is nested too deeply")
+                self._damage_at = here
+            window.index = max(end - 1, window.index)
+        window.index += 1
+
+    def _is_list(self, key: str) -> bool:
+        # Stepping into a Langfuse download's "trace" would read its observations twice.
+        return key in self._list_keys and (self._around.key, key) != ("trace", "observations")
+
+    def _text_before(self) -> str:
+        return self._window.text[max(self._window.index - _LONGEST_KEY, 0) : self._window.index]
+
+    def _note_broken(self, broken: Broken) -> None:
+        window = self._window
+        if window.offset + broken.index <= self._damage_at:
+            return
+        if not (
+            _LINE_START.search(self._text_before())
+            or self._trace_key.search(window.text, window.index, broken.index)
+        ):
+            return  # braces in a log line
+        if broken.cut_off:
+            self._note(window.index, "the last record is cut off; its unfinished part was skipped")
+        else:
+            self._note(broken.index, f"broken JSON ({broken.cause}); the broken part was skipped")
+        self._damage_at = window.offset + broken.index
+        self._unclosed = 0
+
+    def _note_pruning(self) -> None:
+        self._around.skipped(f"a value nested over {limits.DEEPEST_VALUE} levels deep")
+
+    def _note(self, index: int, what: str) -> None:
+        self._notes.add(what if self._notes.full else f"{self._window.place(index)}: {what}")

@@ -1,0 +1,141 @@
+"""OTLP protobuf: a bare request, or the Collector's file of requests, each after its length.
+
+The three messages around a span are walked here rather than parsed whole, so that a huge request
+streams, and a bad span or a cut-off file loses no other span.
+"""
+
+import re
+import sys
+from collections.abc import Iterator
+from typing import IO
+
+from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.readers import limits
+from otel_loopdetect.readers.limits import Refused
+from otel_loopdetect.readers.notes import Notes
+from otel_loopdetect.readers.streams import Content
+
+# Field 1 and its length, then field 1 or 2. Text can begin like that, but never holds \x12.
+_REQUEST = re.compile(rb"\n[\x80-\xff]{0,4}[\x01-\x7f](?:\n.*?)?\x12", re.DOTALL)
+_PREFIX_BYTES = 4
+_RESOURCE_SPANS, _SCOPE_SPANS, _SCOPE, _SPAN = 1, 2, 1, 2
+_VARINT, _SIZED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+def claims(head: bytes) -> bool:
+    return _REQUEST.match(head) is not None or _is_prefixed(head)
+
+
+def records_in(content: Content, notes: Notes) -> Iterator[SpanRecord]:
+    wire = _Wire(content.buffered())
+    try:
+        if not _is_prefixed(content.head):
+            yield from _request(wire, sys.maxsize, notes)
+            return
+        while not wire.at_end():
+            size = int.from_bytes(wire.take(_PREFIX_BYTES))
+            end = wire.position + size
+            try:
+                yield from _request(wire, end, notes)
+            except _Damaged:
+                notes.add(f"byte {wire.position}: broken protobuf; skipped the rest of a request")
+            wire.skip_to(end)
+    except EOFError:
+        notes.add(
+            f"byte {wire.position}: the last record is cut off; its unfinished part was skipped"
+        )
+    except _Damaged:
+        notes.add(f"byte {wire.position}: broken protobuf; reading stopped there")
+
+
+def _is_prefixed(head: bytes) -> bool:
+    return head[:1] < b"\t" and _REQUEST.match(head, _PREFIX_BYTES) is not None
+
+
+def _request(wire: "_Wire", end: int, notes: Notes) -> Iterator[SpanRecord]:
+    for number, resource_end in wire.fields(end):
+        if number != _RESOURCE_SPANS:
+            raise _Damaged
+        for number, scope_end in wire.fields(resource_end):
+            if number == _SCOPE_SPANS:
+                yield from _scope_spans(wire, scope_end, notes)
+
+
+def _scope_spans(wire: "_Wire", end: int, notes: Notes) -> Iterator[SpanRecord]:
+    from google.protobuf.message import DecodeError
+    from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+    from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+    from otel_loopdetect.otlp.proto_spans import record_of
+
+    scope = ""
+    for number, field_end in wire.fields(end):
+        start = wire.position
+        try:
+            if number == _SCOPE:
+                scope = InstrumentationScope.FromString(wire.take(field_end - start)).name
+            elif number == _SPAN:
+                span = Span.FromString(wire.take(field_end - start))
+                if (len(span.trace_id), len(span.span_id)) == (16, 8):
+                    notes.confirm_trace()
+                    yield record_of(span, scope)
+                else:
+                    notes.add(f"byte {start}: skipped a record that has no trace and span id")
+        except (DecodeError, UnicodeDecodeError):
+            notes.add(f"byte {start}: skipped a record that is damaged or nested too deeply")
+
+
+class _Damaged(Exception):
+    """The bytes here are no field of the message that they are in."""
+
+
+class _Wire:
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.position = 0
+        self._stream = stream
+        self._ahead = b""
+
+    def fields(self, end: int) -> Iterator[tuple[int, int]]:
+        """The number and end of each sized field. What the caller leaves unread is skipped."""
+        while self.position < end and not (end == sys.maxsize and self.at_end()):
+            number, kind = divmod(self._varint(), 8)
+            if kind == _VARINT and number:
+                self._varint()
+                continue
+            size = self._varint() if kind == _SIZED else _FIXED_SIZES.get(kind)
+            if not number or size is None or self.position + size > end:
+                raise _Damaged
+            field_end = self.position + size
+            if kind == _SIZED:
+                yield number, field_end
+            self.skip_to(field_end)
+
+    def at_end(self) -> bool:
+        self._ahead = self._ahead or self._stream.read(1)
+        return not self._ahead
+
+    def take(self, size: int) -> bytes:
+        if size > limits.LARGEST_SPAN:
+            raise Refused(
+                f"byte {self.position}: a span is larger than the limit of "
+                f"{limits.LARGEST_SPAN // limits.MIB} MiB"
+            )
+        data, self._ahead = self._ahead + self._stream.read(size - len(self._ahead)), b""
+        self.position += len(data)
+        if len(data) < size:
+            raise EOFError
+        return data
+
+    def skip_to(self, end: int) -> None:
+        while self.position < end:
+            self.take(min(end - self.position, limits.MIB))
+
+    def _varint(self) -> int:
+        value = 0
+        for shift in range(0, 70, 7):
+            [byte] = self.take(1)
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise _Damaged

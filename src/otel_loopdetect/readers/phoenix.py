@@ -1,0 +1,127 @@
+"""Phoenix's spans: from its API or download button, or its spans dataframe saved as JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.otlp.json_spans import (
+    MALFORMED,
+    SPAN_DIGITS,
+    TRACE_DIGITS,
+    hex_id,
+    parent_id,
+    text_of,
+)
+from otel_loopdetect.readers.json_format import JsonFormat, Object, Surroundings
+from otel_loopdetect.readers.values import (
+    as_text,
+    events_of,
+    is_missing,
+    is_shallow,
+    mapping,
+    nanoseconds,
+    objects,
+    parsed,
+    retyped,
+)
+
+TRACE_COLUMN = "context.trace_id"
+_SPAN_COLUMN = "context.span_id"
+_KIND = "openinference.span.kind"
+# These are one JSON text on a span, however Phoenix has taken them apart.
+_WHOLE_VALUES = (
+    "metadata",
+    "input.value",
+    "output.value",
+    "tool.parameters",
+    "prompt_template.variables",
+    "function.arguments",
+    "gen_ai.input.messages",
+    "gen_ai.output.messages",
+    "gen_ai.tool.call.arguments",
+    "gen_ai.tool.call.result",
+)
+
+
+def record_of(row: Object) -> SpanRecord:
+    context = mapping(row.get("context"))
+    return SpanRecord(
+        trace_id=hex_id(row.get(TRACE_COLUMN) or context.get("trace_id"), TRACE_DIGITS),
+        span_id=hex_id(row.get(_SPAN_COLUMN) or context.get("span_id"), SPAN_DIGITS),
+        parent_id=parent_id(row.get("parent_id")),
+        name=text_of(row.get("name")),
+        start_ns=nanoseconds(row.get("start_time")),
+        end_ns=nanoseconds(row.get("end_time")),
+        attributes=_attributes(row),
+        events=events_of(parsed(row.get("events"))),
+        failed=text_of(row.get("status_code")).upper() == "ERROR",
+        status_message=text_of(row.get("status_message")),
+    )
+
+
+def _claims(found: Object, around: Surroundings) -> bool:
+    if "start_time" in found:
+        return (
+            TRACE_COLUMN in found
+            or _SPAN_COLUMN in found
+            or ("context" in found and "span_kind" in found)
+        )
+    return isinstance(found.get("columns"), list) and TRACE_COLUMN in found["columns"]
+
+
+def _read(found: Object, around: Surroundings) -> Iterator[SpanRecord]:
+    for row in _rows(found):
+        try:
+            record = record_of(row)
+        except MALFORMED as error:
+            around.skipped(f"a span that cannot be read ({error})")
+        else:
+            yield record
+
+
+def _rows(found: Object) -> Iterator[Object]:
+    """One row, or those of a whole dataframe in pandas' "split" or "columns" layout."""
+    if "start_time" not in found:
+        for cells in found["data"]:
+            yield {str(name): cell for name, cell in zip(found["columns"], cells, strict=False)}
+    elif isinstance(found.get(TRACE_COLUMN), dict):
+        for index in found[TRACE_COLUMN]:
+            yield {name: mapping(column).get(index) for name, column in found.items()}
+    else:
+        yield found
+
+
+def _attributes(row: Object) -> Object:
+    nested = dict(mapping(parsed(row.get("attributes"))))
+    for column, value in row.items():
+        if column.startswith("attributes."):
+            nested[column.removeprefix("attributes.")] = value
+    flat: Object = {}
+    for key, value in nested.items():
+        if isinstance(value, str) or is_shallow(value):
+            _flatten(key, value, flat)
+    spread = [key for key in flat if key.startswith("metadata.")]
+    if spread and "metadata" not in flat:
+        flat["metadata"] = as_text({key.removeprefix("metadata."): flat.pop(key) for key in spread})
+    kind = text_of(row.get("span_kind")).upper()
+    if kind not in ("", "UNKNOWN"):
+        flat.setdefault(_KIND, kind)
+    return retyped(flat)
+
+
+def _flatten(key: str, value: Any, flat: Object) -> None:
+    if is_missing(value):
+        return
+    if isinstance(value, dict | list) and key.endswith(_WHOLE_VALUES):
+        flat[key] = as_text(value)
+    elif isinstance(value, dict):
+        for name, member in value.items():
+            _flatten(f"{key}.{name}", member, flat)
+    elif objects(value):
+        for position, member in enumerate(value):
+            _flatten(f"{key}.{position}", member, flat)
+    else:
+        flat[key] = value
+
+
+FORMAT = JsonFormat(("Phoenix",), _claims, _read, (_SPAN_COLUMN, "span_kind"))

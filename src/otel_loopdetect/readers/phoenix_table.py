@@ -1,0 +1,82 @@
+"""Phoenix's spans dataframe saved as a table."""
+
+import ast
+import csv
+import re
+import warnings
+from collections.abc import Iterator
+from typing import IO, Any
+
+from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.otlp.json_spans import MALFORMED
+from otel_loopdetect.readers import limits, phoenix
+from otel_loopdetect.readers.limits import Refused
+from otel_loopdetect.readers.notes import Notes
+
+_HEADER = re.compile(rf'\s*(?:[^\n{{]*?([,;\t]))?"?{re.escape(phoenix.TRACE_COLUMN)}"?([,;\t\r\n])')
+# pandas writes a list or a dict as its Python repr. A text in these columns only looks like one.
+_TEXT_COLUMNS = (".value", "name", "status_message")
+_LONGEST_REPR = 4 * limits.MIB
+
+
+def refuse_parquet(head: bytes) -> None:
+    if head.startswith(b"PAR1"):
+        raise Refused(
+            "Parquet is not read. Save the dataframe with "
+            'to_json(path, orient="records", lines=True, date_unit="us").'
+        )
+
+
+def is_csv(head: str) -> bool:
+    return _HEADER.match(head) is not None
+
+
+def records_in_csv(text: IO[str], notes: Notes) -> Iterator[SpanRecord]:
+    lines = _lines(text)
+    header = next(line for line in lines if line.strip())
+    delimiter = max(",;\t", key=header.count)
+    csv.field_size_limit(max(csv.field_size_limit(), limits.LARGEST_SPAN))
+    columns = next(csv.reader([header], delimiter=delimiter))
+    number = 1
+    try:
+        for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, strict=True), 2):
+            if not any(cell.strip() for cell in cells) or cells == columns:
+                continue
+            try:
+                record = _record(columns, cells)
+            except MALFORMED as error:
+                notes.add(f"row {number}: skipped a span that cannot be read ({error})")
+            else:
+                notes.confirm_trace()
+                yield record
+    except csv.Error as error:
+        if next(lines, None) is not None:
+            raise Refused(f"row {number + 1}: broken CSV ({error})") from None
+        notes.add(f"row {number + 1}: the last row is cut off, and was skipped")
+
+
+def _lines(text: IO[str]) -> Iterator[str]:
+    while line := text.readline(limits.LARGEST_SPAN):
+        if len(line) == limits.LARGEST_SPAN:
+            raise Refused(f"a row is larger than the limit of {len(line) // limits.MIB} MiB")
+        yield line
+
+
+def _record(columns: list[str], cells: list[str]) -> SpanRecord:
+    if len(cells) < len(columns) or any(cells[len(columns) :]):
+        raise ValueError(f"it has {len(cells)} cells for {len(columns)} columns")
+    row = zip(map(str.strip, columns), cells, strict=False)
+    return phoenix.record_of({column: _value(column, cell) for column, cell in row if cell})
+
+
+def _value(column: str, cell: str) -> Any:
+    is_repr = cell.startswith(("{'", "[{'", "['")) and not column.endswith(_TEXT_COLUMNS)
+    if not is_repr:
+        return cell
+    if len(cell) > _LONGEST_REPR:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(cell)
+    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
+        return cell

@@ -1,0 +1,96 @@
+"""A file's bytes: counted, unpacked, and open to a look at how they begin."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Callable
+from typing import IO, Any
+
+from otel_loopdetect.readers import limits
+from otel_loopdetect.readers.limits import Refused
+
+_HEAD_BYTES = 8192
+_BUFFER_BYTES = 2**16
+_GZIP = b"\x1f\x8b"
+_ZSTD = b"\x28\xb5\x2f\xfd"
+_OTHER_PACKINGS = {_ZSTD: "zstd", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"BZh9": "bzip2"}
+
+
+class Content(io.RawIOBase):
+    """What a plain or gzip file holds. Damaged gzip ends early, and says why in `damage`."""
+
+    def __init__(self, file: IO[bytes], on_read: Callable[[int], None]) -> None:
+        self.damage = ""
+        self._stored = _Counted(file, on_read)
+        self._unpacked = 0
+        self._gzip = None
+        if self._stored.head.startswith(_GZIP):
+            self._gzip = gzip.GzipFile(fileobj=self._stored)
+        self.head = b""
+        while len(self.head) < _HEAD_BYTES and (more := self._next(_HEAD_BYTES)):
+            self.head += more
+        self._unread = self.head
+        _refuse_other_packings(self.head)
+
+    def buffered(self) -> IO[bytes]:
+        return io.BufferedReader(self, _BUFFER_BYTES)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
+        data = data or self._next(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _next(self, size: int) -> bytes:
+        if self._gzip is None:
+            return self._stored.read(size)
+        if self.damage:
+            return b""
+        try:
+            # `read` would throw away what it had unpacked before it met the damage.
+            data = self._gzip.read1(size)
+        except EOFError:
+            self.damage = "the gzip data is cut off; what came before the cut was read"
+            return b""
+        except (gzip.BadGzipFile, zlib.error) as error:
+            self.damage = f"the gzip data is damaged ({error}); reading stopped there"
+            return b""
+        self._unpacked += len(data)
+        allowed = max(limits.UNPACKING_ALLOWANCE, limits.UNPACKING_RATIO * self._stored.count)
+        if self._unpacked > allowed:
+            raise Refused(
+                f"it unpacks to over {limits.UNPACKING_RATIO} times its size, which is the limit. "
+                "If it is a real trace, unpack it first."
+            )
+        return data
+
+
+class _Counted:
+    def __init__(self, file: IO[bytes], on_read: Callable[[int], None]) -> None:
+        self._file = file
+        self._on_read = on_read
+        self.count = 0
+        self.head = self._unread = file.read(len(_GZIP))
+
+    def read(self, size: int = -1, /) -> bytes:
+        data, self._unread = self._unread[:size], self._unread[size:]
+        data += self._file.read(size - len(data))
+        self.count += len(data)
+        self._on_read(len(data))
+        return data
+
+    def seek(self, offset: int, /) -> int:
+        raise io.UnsupportedOperation("seek")
+
+
+def _refuse_other_packings(head: bytes) -> None:
+    for magic, name in _OTHER_PACKINGS.items():
+        if head.startswith(magic):
+            raise Refused(f"it is packed with {name}, and only gzip is read. Unpack it first.")
+    if head.startswith(_ZSTD, 4):
+        raise Refused(
+            "its records are packed with zstd. Turn off the file exporter's `compression`."
+        )

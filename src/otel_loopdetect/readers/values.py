@@ -1,0 +1,114 @@
+"""Times, events and attribute values, as the JSON formats spell them."""
+
+import json
+import math
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from otel_loopdetect.core.span import SpanEvent
+from otel_loopdetect.otlp.json_spans import text_of
+from otel_loopdetect.readers import limits
+from otel_loopdetect.readers.json_format import Object
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NUMBER = re.compile(r"\d+(\.\d*)?([eE]\+?\d+)?")
+_COUNT_KEY = re.compile(r"\.usage\.|\.token_count\.|^loopdetect\.count$")
+_FLAG_KEYS = ("loopdetect.progress", "loopdetect.detected")
+
+
+def nanoseconds(time: Any) -> int:
+    """From ISO 8601 (UTC unless it says otherwise), or a count since 1970 in any usual unit."""
+    if is_missing(time) or time in ("", "NaT"):
+        return 0
+    if isinstance(time, str) and _NUMBER.fullmatch(time):
+        time = int(time) if time.isdigit() else float(time)
+    if isinstance(time, int | float):
+        # Any date from 1973 to 5138 has one reading.
+        scale = next((10**power for power in (9, 6, 3) if time * 10**power < 1e20), 1)
+        return round(time * scale)
+    try:
+        moment = datetime.fromisoformat(time.strip().removesuffix(" UTC"))
+    except (AttributeError, ValueError):
+        raise ValueError("its time is neither ISO 8601 nor a number") from None
+    since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
+    return since // timedelta(microseconds=1) * 1000
+
+
+def microsecond_times(start: Any, duration: Any) -> tuple[int, int]:
+    """Start and end in nanoseconds."""
+    try:
+        start, duration = int(float(start or 0)), int(float(duration or 0))
+    except (OverflowError, TypeError, ValueError):
+        raise ValueError("its time is not a number of microseconds") from None
+    return start * 1000, (start + duration) * 1000
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def mapping(value: Any) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[Object]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def parsed(value: Any) -> Any:
+    """What a JSON text holds. Any other value stays as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def as_text(value: Any) -> str | None:
+    """A text as it is, and anything else as JSON. None if missing or nested too deeply."""
+    if value is None or isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False) if is_shallow(value) else None
+
+
+def is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(limits.DEEPEST_VALUE + 1):
+        level = [item for item in level if isinstance(item, dict | list)]
+        if not level:
+            return True
+        level = [inner for item in level for inner in _members(item)]
+    return False
+
+
+def plain_attributes(attributes: Any) -> Object:
+    return {
+        key: value
+        for key, value in mapping(attributes).items()
+        if isinstance(value, str) or (value is not None and is_shallow(value))
+    }
+
+
+def retyped(attributes: Object) -> Object:
+    """Restore the counts and flags of a format that stores them as text or as floats."""
+    for key, value in attributes.items():
+        if key in _FLAG_KEYS and str(value).lower() in ("true", "false"):
+            attributes[key] = str(value).lower() == "true"
+        elif isinstance(value, str | float) and _COUNT_KEY.search(key):
+            digits = str(value).removesuffix(".0")
+            if digits.isdecimal() and len(digits) < 20:
+                attributes[key] = int(digits)
+    return attributes
+
+
+def events_of(events: Any) -> list[SpanEvent]:
+    return [
+        SpanEvent(text_of(event.get("name")), plain_attributes(event.get("attributes")))
+        for event in objects(events)
+    ]
+
+
+def _members(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container

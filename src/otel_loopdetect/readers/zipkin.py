@@ -1,0 +1,60 @@
+"""Zipkin's JSON (v2), from the UI's download button, the API or an exporter."""
+
+import re
+
+from otel_loopdetect.core.span import SpanEvent, SpanRecord
+from otel_loopdetect.otlp.json_spans import SPAN_DIGITS, TRACE_DIGITS, hex_id, parent_id, text_of
+from otel_loopdetect.readers.json_format import JsonFormat, Object, Surroundings
+from otel_loopdetect.readers.tagged import apply_tags
+from otel_loopdetect.readers.values import microsecond_times, objects, parsed, plain_attributes
+
+# Python's exporter cuts every value to this length unless it is told otherwise.
+_USUAL_CUT = 128
+# An event is {"name": {…}} from Python, "name":{…} from Java and name|{…}|0 from the Collector.
+_EVENT = re.compile(r'\{?"([^"]*)": ?(\{.*\})|([^|]*)\|(\{.*\})\|\d+', re.DOTALL)
+
+
+def _claims(found: Object, around: Surroundings) -> bool:
+    if "traceId" not in found:
+        return False
+    if "localEndpoint" in found:
+        return True
+    # A log line may have these keys too, but also a level.
+    return (
+        all(key in found for key in ("id", "name", "timestamp"))
+        and ("duration" in found or isinstance(found.get("tags"), dict))
+        and not {"level", "binaryAnnotations"} & found.keys()
+    )
+
+
+def _read(span: Object, around: Surroundings) -> list[SpanRecord]:
+    start, end = microsecond_times(span.get("timestamp"), span.get("duration"))
+    tags = plain_attributes(span.get("tags"))
+    events = [_event(text_of(note.get("value"))) for note in objects(span.get("annotations"))]
+    values = [value for key, value in tags.items() if key != "error"]
+    values += [value for event in events for value in event.attributes.values()]
+    longest = max((len(text_of(value)) for value in values), default=0)
+    record = SpanRecord(
+        trace_id=hex_id(span["traceId"], TRACE_DIGITS),
+        span_id=hex_id(span.get("id"), SPAN_DIGITS),
+        parent_id=parent_id(span.get("parentId")),
+        name=text_of(span.get("name")),
+        start_ns=start,
+        end_ns=end,
+        attributes={},
+        events=events,
+        value_limit=_USUAL_CUT if longest == _USUAL_CUT else None,
+    )
+    return [apply_tags(record, tags)]
+
+
+def _event(annotation: str) -> SpanEvent:
+    if not (parts := _EVENT.fullmatch(annotation)):
+        return SpanEvent(annotation, {})
+    name, attributes = parts[1] or parts[3] or "", parts[2] or parts[4]
+    if annotation.startswith("{"):
+        attributes = attributes[:-1]
+    return SpanEvent(name, plain_attributes(parsed(attributes)))
+
+
+FORMAT = JsonFormat(("Zipkin",), _claims, _read, ("localEndpoint", "binaryAnnotations"))
