@@ -1,0 +1,30 @@
+# Alerts on the sidecar's /metrics. List this file under `rule_files` in prometheus.yml.
+groups:
+  - name: loopdetect
+    rules:
+      - alert: AgentLoopDetected
+        # increase() misses a finding made before the sidecar's first scrape: the second
+        # half catches a counter that is new and already above zero.
+        expr: |
+          sum by (job, kind) (
+            increase(loopdetect_findings_total{severity="loop"}[10m]) > 0
+            or
+            (
+              loopdetect_findings_total{severity="loop"} > 0
+              unless last_over_time(loopdetect_findings_total{severity="loop"}[1h] offset 10m)
+            )
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent was stuck in a loop ({{ $labels.kind }}) in the last 10 minutes.
+          description: Search your traces for the span attribute loopdetect.detected = true.
+
+      - alert: LoopdetectCannotForward
+        expr: sum by (job, instance) (rate(loopdetect_forward_errors_total[2m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The sidecar at {{ $labels.instance }} is failing to deliver spans.
+          description: Check its next hop. Senders keep the spans only while their queues last.
