@@ -3,7 +3,6 @@
 import logging
 import traceback
 from contextlib import suppress
-from types import TracebackType
 
 logger = logging.getLogger("otel_loopdetect")
 
@@ -27,25 +26,29 @@ class Boundary:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, _: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
         # KeyboardInterrupt, SystemExit and cancellation are meant for the application.
-        if error is None or RERAISE or not isinstance(error, Exception):
+        if not isinstance(error, Exception):
             return False
-        kind = (self._activity, type(error).__name__)
-        if kind not in _reported:
-            _reported.add(kind)
-            # A log filter can raise too, and there is nobody left to tell.
-            with suppress(Exception):
-                # An exception's message often quotes its input, so only the place is logged.
-                logger.error(
-                    "loopdetect ignored %s at %s while %s. More of this kind will not be logged.",
-                    type(error).__name__,
-                    _raised_at(trace),
-                    self._activity,
-                )
+        self.swallow(error)
         return True
 
-
-def _raised_at(trace: TracebackType | None) -> str:
-    *_, (frame, line) = traceback.walk_tb(trace)
-    return f"{frame.f_code.co_filename}:{line}"
+    def swallow(self, error: Exception) -> None:
+        """For code that runs on every span, where `try` is free and `with` is not."""
+        if RERAISE:
+            raise error
+        kind = (self._activity, type(error).__name__)
+        if kind in _reported:
+            return
+        _reported.add(kind)
+        # A log filter can raise too, and there is nobody left to tell.
+        with suppress(Exception):
+            # An exception's message often quotes its input, so only the place is logged.
+            *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+            logger.error(
+                "loopdetect ignored %s at %s:%d while %s. More of this kind will not be logged.",
+                type(error).__name__,
+                frame.f_code.co_filename,
+                line,
+                self._activity,
+            )

@@ -5,6 +5,7 @@ hook that 1.46 has. Replacing `end` on the instance works everywhere, in any pro
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from time import time_ns
 from typing import Any, Protocol
@@ -14,7 +15,6 @@ from opentelemetry.sdk.trace import Span
 from otel_loopdetect.boundary import Boundary
 from otel_loopdetect.schema import FINDING_EVENT, Annotation, event_attributes
 
-_WATCHERS = "_loopdetect_watchers"
 _EXAMINING = Boundary("examining a span")
 
 
@@ -25,49 +25,36 @@ class Watcher(Protocol):
         """The span can still be written to. May return something to call once it has ended."""
 
 
-def watch(span: Span, watcher: Watcher) -> None:
+def watch(span: Any, watcher: Watcher) -> None:
     """Show the span to the watcher as it ends: once, however often this is called."""
-    fields = vars(span)
-    first = [watcher]
-    watchers = fields.setdefault(_WATCHERS, first)
-    if watchers is first:
-        fields["end"] = _EndHook(span, span.end, "end" in fields)
+    watchers = getattr(span, "_loopdetect_watchers", None)
+    if watchers is None:
+        span._loopdetect_watchers = (watcher,)
+        span.end = partial(_end, span, span.end)
     elif watcher not in watchers:
-        watchers.append(watcher)
+        span._loopdetect_watchers = (*watchers, watcher)
 
 
-class _EndHook:
-    __slots__ = ("_end", "_span", "_wraps_a_wrapper")
-
-    def __init__(
-        self, span: Span, end: Callable[[int | None], None], wraps_a_wrapper: bool
-    ) -> None:
-        self._span = span
-        self._end = end
-        self._wraps_a_wrapper = wraps_a_wrapper
-
-    def __call__(self, end_time: int | None = None) -> None:
-        # Read first, so that our work does not count towards the span's duration.
-        end_ns = time_ns() if end_time is None else end_time
-        fields = vars(self._span)
-        # Of two calls to `end`, even on two threads, only one gets the watchers.
-        watchers = fields.pop(_WATCHERS, ())
-        # The span and this hook hold each other. Let go, or it waits for the garbage collector.
-        if watchers and fields.get("end") is self:
-            if self._wraps_a_wrapper:
-                fields["end"] = self._end
-            else:
-                del fields["end"]
-        afterwards = []
-        try:
-            for watcher in watchers:
-                with _EXAMINING:
-                    if after := watcher._before_end(self._span, end_ns, watchers):
-                        afterwards.append(after)
-        finally:
-            self._end(end_ns)
-        for after in afterwards:
-            after()
+def _end(span: Any, inner_end: Callable[[int], None], end_time: int | None = None) -> None:
+    # Read first, so that our work does not count towards the span's duration.
+    end_ns = time_ns() if end_time is None else end_time
+    watchers, span._loopdetect_watchers = span._loopdetect_watchers, ()
+    afterwards: tuple[Callable[[], None], ...] = ()
+    try:
+        for watcher in watchers:
+            try:
+                if after := watcher._before_end(span, end_ns, watchers):
+                    afterwards += (after,)
+            except Exception as error:
+                _EXAMINING.swallow(error)
+    finally:
+        inner_end(end_ns)
+    # The span and this wrapper hold each other, which would keep both until the next garbage
+    # collection. If somebody else's wrapper is there now, it is theirs to remove.
+    if watchers and getattr(span.end, "func", None) is _end:
+        del span.end
+    for after in afterwards:
+        after()
 
 
 def write(span: Span, annotation: Annotation, timestamp: int) -> bool:

@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import Span
 from otel_loopdetect.core.span import SpanRecord
 from otel_loopdetect.sdk_spans import record_of, snapshot
 
-_Key = tuple[int, int]  # trace id, span id
+_Key = tuple[int, int]  # trace id and span id, the first two items of a SpanContext
 _Table = dict[_Key, weakref.ref[Span]]
 
 
@@ -30,16 +30,14 @@ class OpenSpans:
         return len(self._agents) + len(self._others)
 
     def add(self, span: Span) -> None:
-        context = span.context
-        self._others[context.trace_id, context.span_id] = weakref.ref(span)
+        self._others[span.context[:2]] = weakref.ref(span)
         if len(self._others) > self._capacity:
             self._trim()
 
     def remove(self, span: Span) -> None:
-        context = span.context
-        key = (context.trace_id, context.span_id)
-        self._others.pop(key, None)
-        self._agents.pop(key, None)
+        key = span.context[:2]
+        if self._others.pop(key, None) is None:
+            self._agents.pop(key, None)
 
     def find(self, trace_id: int, span_id: str) -> SpanRecord | None:
         """An ancestor of an agent's span, as it is now."""

@@ -66,12 +66,14 @@ class LoopDetectProcessor(SpanProcessor):
         _PROCESSORS.add(self)
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        with _STARTING:
+        try:
             if span.is_recording():
                 ending.watch(span, self)
                 self._open.add(span)
             else:
                 self._say_once(_TOO_LATE)
+        except Exception as error:
+            _STARTING.swallow(error)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         # Up to SDK 1.41 the inherited None makes the provider skip the exporters after us.
@@ -92,7 +94,7 @@ class LoopDetectProcessor(SpanProcessor):
     ) -> Callable[[], None] | None:
         self._open.remove(span)
         if self._detector.marker_keys.isdisjoint(snapshot(span.attributes)) and not (
-            self._flagged and self._detector.is_flagged(f"{span.context.trace_id:032x}")
+            self._flagged and span.context.trace_id.to_bytes(16).hex() in self._flagged
         ):
             return None
         # Each processor that the application added keeps its own count; the last one marks.
