@@ -17,7 +17,7 @@ from otel_loopdetect.readers.notes import Notes
 
 _OBJECT = re.compile(r'\{\s*+(?:"|\Z)')
 _KEY_BEFORE = re.compile(r'"(\w+)"\s*:\s*\Z')
-_LINE_START = re.compile(r"(?:\A|\n)[\s\[,]*\Z")
+_RECORD_START = re.compile(r"(?:\A|[\n}])[\s\[,]*\Z")
 _STRINGS = re.compile(STRING)
 _TRACE_KEYS = ("traceId", "traceID", "trace_id", "context.trace_id")
 _WRAPPER_KEYS = ("data", "result", "spans", "trace", "traces")
@@ -106,8 +106,9 @@ class _Search:
             self._pass_over(max(line_end, len(window.text) - _LONGEST_KEY, window.index))
             window.slide()
         self._pass_over(start.start())
-        if not self._unclosed and (line := _LINE_START.search(self._text_before())):
-            self._unclosed = line[0].count("[")
+        if not self._unclosed and self._damage_at < 0:
+            before = _RECORD_START.search(self._text_before())
+            self._unclosed = before[0].count("[") if before else 0
         return True
 
     def _pass_over(self, end: int) -> None:
@@ -145,7 +146,7 @@ class _Search:
         if window.offset + broken.index <= self._damage_at:
             return
         if not (
-            _LINE_START.search(self._text_before())
+            _RECORD_START.search(self._text_before())
             or self._trace_key.search(window.text, window.index, broken.index)
         ):
             return  # braces in a log line

@@ -50,11 +50,12 @@ class Window:
         self._line_start = 0
 
     def slide(self) -> None:
-        """Forget what has been dealt with, and at least double what is left."""
+        """Forget what has been dealt with, and read as much again as is left."""
         # The text just before an object says whether it starts a line, and under which key.
         done = max(self.index - 128, 0)
         self._line, self._line_start = self._line_at(done)
-        more = self._stream.read(max(_CHUNK, min(len(self.text) - done, 16 * limits.MIB)))
+        held = len(self.text) - done
+        more = self._stream.read(max(_CHUNK, min(held, limits.LARGEST_SPAN - held)))
         self.text = self.text[done:] + more
         self.offset += done
         self.index -= done

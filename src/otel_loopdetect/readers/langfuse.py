@@ -18,7 +18,6 @@ from otel_loopdetect.otlp.json_spans import (
     parent_id,
     text_of,
 )
-from otel_loopdetect.readers.chat_messages import standard_messages
 from otel_loopdetect.readers.json_format import JsonFormat, Object, Surroundings
 from otel_loopdetect.readers.values import (
     as_text,
@@ -43,6 +42,7 @@ _TYPES = (
     "EMBEDDING",
     "GUARDRAIL",
 )
+_RESPONSE_KEYS = {"choices", "candidates", "generations", "message", "output"}
 _ADK = "gcp.vertex.agent."
 _SNAKE_CASE = re.compile(r"_([a-z])")
 
@@ -132,49 +132,35 @@ def _vercel_model(given: Any, answer: Any, kept: Object) -> Object:
 def _translated(
     observation: Object, metadata: Object, kept: Object, given: Any, answer: Any
 ) -> Object:
-    name = text_of(observation.get("name"))
+    name, agent = text_of(observation.get("name")), text_of(metadata.get("lc_agent_name"))
     operation = kept.get(_OPERATION) or _OPERATIONS.get(observation["type"])
+    reply = mapping(parsed(answer))
+    call_id = (mapping(reply.get("kwargs")) or reply).get("tool_call_id")
     # Before Langfuse had a type for tools, only the message that one returns gave it away.
-    if "gen_ai.tool.name" in kept or (not operation and _is_tool_message(parsed(answer))):
+    if "gen_ai.tool.name" in kept or (call_id and not operation):
         operation = "execute_tool"
-    agent = metadata.get("lc_agent_name")
-    common = {_OPERATION: operation, "gen_ai.agent.name": text_of(agent) or None}
-    if operation == "execute_tool":
-        return common | _tool_call(name, metadata.get("inputs", given), answer)
-    if "langgraph_node" in metadata and observation["type"] != "GENERATION":
-        # Not an agent, although the handler calls every node with "agent" in its name one.
-        return _graph_node(metadata, given, answer)
+    elif agent and name == agent:
+        operation = "invoke_agent"
+    elif operation == "invoke_agent" and "langgraph_node" in metadata:
+        operation = None  # The handler takes any graph node with "agent" in its name for one.
     if operation is None:
         return {}
     if operation == "invoke_agent":
-        common["gen_ai.agent.name"] = name
-    return common | _usage(observation) | _conversation(given, answer)
-
-
-def _is_tool_message(value: Any) -> bool:
-    return isinstance(value, dict) and value.get("type") == "tool" and "tool_call_id" in value
-
-
-def _tool_call(name: str, given: Any, answer: Any) -> Object:
-    call = {"gen_ai.tool.name": name, "gen_ai.tool.call.arguments": as_text(given)}
-    message = parsed(answer)
-    message = mapping(message).get("kwargs", message) if "lc" in mapping(message) else message
-    if "tool_call_id" not in mapping(message):
-        return call | {"gen_ai.tool.call.result": as_text(answer)}
-    return call | {
-        "gen_ai.tool.call.id": as_text(message["tool_call_id"]),
-        "gen_ai.tool.call.result": as_text(message.get("content")),
-        "error.type": "ToolError" if message.get("status") == "error" else None,
-    }
-
-
-def _graph_node(metadata: Object, given: Any, answer: Any) -> Object:
-    return {
-        _OPENINFERENCE_KIND: "CHAIN",
-        "metadata": as_text(metadata),
-        "input.value": as_text(given),
-        "output.value": as_text(answer),
-    }
+        agent = name.removeprefix("invoke_agent ")
+    common = {_OPERATION: operation, "gen_ai.agent.name": agent or None}
+    if operation == "execute_tool":
+        return common | {
+            "gen_ai.tool.name": name.removeprefix("execute_tool "),
+            "gen_ai.tool.call.id": as_text(call_id),
+            # LangChain's input is a Python repr, and its metadata has the arguments themselves.
+            "gen_ai.tool.call.arguments": as_text(metadata.get("inputs", given)),
+            "gen_ai.tool.call.result": as_text(answer),
+        }
+    return (
+        common
+        | _usage(observation)
+        | {"gen_ai.input.messages": _prompt(given), "gen_ai.output.messages": _reply(answer)}
+    )
 
 
 def _usage(observation: Object) -> Object:
@@ -187,11 +173,32 @@ def _usage(observation: Object) -> Object:
     return tokens
 
 
-def _conversation(given: Any, answer: Any) -> Object:
-    return {
-        "gen_ai.input.messages": as_text(standard_messages(parsed(given), "user") or None),
-        "gen_ai.output.messages": as_text(standard_messages(parsed(answer), "assistant") or None),
-    }
+def _prompt(given: Any) -> str | None:
+    messages = parsed(given)
+    if not objects(messages):
+        return as_text(given)
+    return as_text([_lifted(each) for each in objects(messages) if not _offers_a_tool(each)])
+
+
+def _reply(answer: Any) -> str | None:
+    reply = parsed(answer)
+    if not isinstance(reply, dict) or reply.keys() & _RESPONSE_KEYS:
+        return as_text(answer)
+    if not reply.keys() & {"role", "content", "tool_calls"}:
+        reply = {"content": as_text(reply)}  # structured output
+    return as_text([{"role": "assistant"} | _lifted(reply)])
+
+
+def _offers_a_tool(message: Object) -> bool:
+    """The LangChain handler lists the tools on offer as if they were messages."""
+    definition = mapping(message.get("content")).keys() & {"function", "parameters", "input_schema"}
+    return message.get("role") == "tool" and "tool_call_id" not in message and bool(definition)
+
+
+def _lifted(message: Object) -> Object:
+    extra = mapping(message.get("additional_kwargs"))
+    keys = ("tool_calls", "tool_call_id")
+    return message | {key: extra[key] for key in keys if extra.get(key) and not message.get(key)}
 
 
 FORMAT = JsonFormat(

@@ -1,10 +1,11 @@
 """OTLP/JSON, and Tempo's variant of it: a whole request, or any piece of one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from otel_loopdetect.core.span import SpanRecord
 from otel_loopdetect.otlp import json_spans
 from otel_loopdetect.otlp.json_spans import RESOURCE_KEYS, SCOPE_KEYS, SCOPE_NAME_KEYS
+from otel_loopdetect.readers import phoenix
 from otel_loopdetect.readers.json_format import JsonFormat, Object, Surroundings
 from otel_loopdetect.readers.values import objects
 
@@ -17,7 +18,15 @@ def _claims(found: Object, around: Surroundings) -> bool:
     return _is_request(found) or around.key in SCOPE_NAME_KEYS or _is_span(found)
 
 
-def _read(found: Object, around: Surroundings) -> Iterable[SpanRecord]:
+def _read(found: Object, around: Surroundings) -> Iterator[SpanRecord]:
+    for record in _records(found, around):
+        if phoenix.KIND in record.attributes and "metadata" not in record.attributes:
+            record.attributes = dict(record.attributes)
+            phoenix.gather_metadata(record.attributes)
+        yield record
+
+
+def _records(found: Object, around: Surroundings) -> Iterable[SpanRecord]:
     if _is_request(found):
         return json_spans.records_in(found, around.skipped)
     if around.key in SCOPE_NAME_KEYS:

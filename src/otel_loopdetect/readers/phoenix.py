@@ -27,7 +27,7 @@ from otel_loopdetect.readers.values import (
 
 TRACE_COLUMN = "context.trace_id"
 _SPAN_COLUMN = "context.span_id"
-_KIND = "openinference.span.kind"
+KIND = "openinference.span.kind"
 # These are one JSON text on a span, however Phoenix has taken them apart.
 _WHOLE_VALUES = (
     "metadata",
@@ -57,6 +57,13 @@ def record_of(row: Object) -> SpanRecord:
         failed=text_of(row.get("status_code")).upper() == "ERROR",
         status_message=text_of(row.get("status_message")),
     )
+
+
+def gather_metadata(flat: Object) -> None:
+    """Phoenix's API spreads this one attribute over many keys, in its OTLP answers too."""
+    spread = [key for key in flat if key.startswith("metadata.")]
+    if spread and "metadata" not in flat:
+        flat["metadata"] = as_text({key.removeprefix("metadata."): flat.pop(key) for key in spread})
 
 
 def _claims(found: Object, around: Surroundings) -> bool:
@@ -100,12 +107,10 @@ def _attributes(row: Object) -> Object:
     for key, value in nested.items():
         if isinstance(value, str) or is_shallow(value):
             _flatten(key, value, flat)
-    spread = [key for key in flat if key.startswith("metadata.")]
-    if spread and "metadata" not in flat:
-        flat["metadata"] = as_text({key.removeprefix("metadata."): flat.pop(key) for key in spread})
+    gather_metadata(flat)
     kind = text_of(row.get("span_kind")).upper()
     if kind not in ("", "UNKNOWN"):
-        flat.setdefault(_KIND, kind)
+        flat.setdefault(KIND, kind)
     return retyped(flat)
 
 

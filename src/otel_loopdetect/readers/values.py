@@ -13,8 +13,7 @@ from otel_loopdetect.readers.json_format import Object
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NUMBER = re.compile(r"\d+(\.\d*)?([eE]\+?\d+)?")
-_COUNT_KEY = re.compile(r"\.usage\.|\.token_count\.|^loopdetect\.count$")
-_FLAG_KEYS = ("loopdetect.progress", "loopdetect.detected")
+_COUNT_KEY = re.compile(r"\.usage\.|\.token_count\.")
 
 
 def nanoseconds(time: Any) -> int:
@@ -92,11 +91,9 @@ def plain_attributes(attributes: Any) -> Object:
 
 
 def retyped(attributes: Object) -> Object:
-    """Restore the counts and flags of a format that stores them as text or as floats."""
+    """Restore the token counts of a format that stores them as text or as floats."""
     for key, value in attributes.items():
-        if key in _FLAG_KEYS and str(value).lower() in ("true", "false"):
-            attributes[key] = str(value).lower() == "true"
-        elif isinstance(value, str | float) and _COUNT_KEY.search(key):
+        if isinstance(value, str | float) and _COUNT_KEY.search(key):
             digits = str(value).removesuffix(".0")
             if digits.isdecimal() and len(digits) < 20:
                 attributes[key] = int(digits)

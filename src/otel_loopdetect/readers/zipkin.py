@@ -8,8 +8,6 @@ from otel_loopdetect.readers.json_format import JsonFormat, Object, Surroundings
 from otel_loopdetect.readers.tagged import apply_tags
 from otel_loopdetect.readers.values import microsecond_times, objects, parsed, plain_attributes
 
-# Python's exporter cuts every value to this length unless it is told otherwise.
-_USUAL_CUT = 128
 # An event is {"name": {…}} from Python, "name":{…} from Java and name|{…}|0 from the Collector.
 _EVENT = re.compile(r'\{?"([^"]*)": ?(\{.*\})|([^|]*)\|(\{.*\})\|\d+', re.DOTALL)
 
@@ -31,9 +29,6 @@ def _read(span: Object, around: Surroundings) -> list[SpanRecord]:
     start, end = microsecond_times(span.get("timestamp"), span.get("duration"))
     tags = plain_attributes(span.get("tags"))
     events = [_event(text_of(note.get("value"))) for note in objects(span.get("annotations"))]
-    values = [value for key, value in tags.items() if key != "error"]
-    values += [value for event in events for value in event.attributes.values()]
-    longest = max((len(text_of(value)) for value in values), default=0)
     record = SpanRecord(
         trace_id=hex_id(span["traceId"], TRACE_DIGITS),
         span_id=hex_id(span.get("id"), SPAN_DIGITS),
@@ -43,7 +38,6 @@ def _read(span: Object, around: Surroundings) -> list[SpanRecord]:
         end_ns=end,
         attributes={},
         events=events,
-        value_limit=_USUAL_CUT if longest == _USUAL_CUT else None,
     )
     return [apply_tags(record, tags)]
 
