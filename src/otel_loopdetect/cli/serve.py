@@ -1,0 +1,138 @@
+"""`loopdetect serve`: the sidecar's flags."""
+
+import argparse
+import os
+from urllib.parse import unquote
+
+from otel_loopdetect.cli.options import add_config_arguments, config_from
+from otel_loopdetect.core.errors import ConfigError
+from otel_loopdetect.detector import Detector
+from otel_loopdetect.sidecar.settings import (
+    Address,
+    NextHop,
+    Settings,
+    check_token,
+    parse_headers,
+    parse_url,
+    read_token,
+)
+from otel_loopdetect.sidecar.tls import Tls
+
+# Not OTEL_LOOPDETECT_*, which are the detector's settings, nor OTEL_EXPORTER_OTLP_*, which in a
+# pod describe the way to us.
+_TOKEN = "LOOPDETECT_TOKEN"
+_HEADERS = "LOOPDETECT_FORWARD_HEADERS"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    add = parser.add_argument_group("receiving").add_argument
+    add("--grpc", metavar="HOST:PORT", default="127.0.0.1:4317", help="default %(default)s")
+    add("--http", metavar="HOST:PORT", default="127.0.0.1:4318", help="default %(default)s")
+    add("--tls-cert", metavar="FILE", help="serve both ports over TLS with this PEM certificate")
+    add("--tls-key", metavar="FILE", help="its key")
+    add("--tls-client-ca", metavar="FILE", help="require a client certificate signed by this")
+    add("--token-file", metavar="FILE", help=f"require this bearer token (or set {_TOKEN})")
+    add(
+        "--max-request-mib",
+        metavar="N",
+        type=int,
+        default=16,
+        help="the largest request, after decompression (default %(default)s)",
+    )
+    add = parser.add_argument_group("forwarding").add_argument
+    add(
+        "--forward",
+        metavar="URL",
+        help="the next hop: http://, https://, grpc:// or grpcs://; without it, print findings",
+    )
+    add(
+        "--forward-header",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help=f"a header for the next hop; may be repeated (put secrets in {_HEADERS})",
+    )
+    add("--forward-ca", metavar="FILE", help="trust this authority instead of the usual ones")
+    add("--forward-cert", metavar="FILE", help="a client certificate for the next hop")
+    add("--forward-key", metavar="FILE", help="its key")
+    add(
+        "--forward-compression",
+        choices=("gzip", "none"),
+        help="default gzip, or none if the next hop is on loopback",
+    )
+    add(
+        "--forward-timeout",
+        metavar="SECONDS",
+        type=float,
+        default=8,
+        help="how long the next hop may take (default %(default)s)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if not 1 <= arguments.max_request_mib <= 1024:
+        raise ConfigError("--max-request-mib must be from 1 to 1024")
+    settings = Settings(
+        grpc=Address.parse(arguments.grpc, "--grpc"),
+        http=Address.parse(arguments.http, "--http"),
+        next_hop=_next_hop(arguments),
+        tls=_our_tls(arguments),
+        token=_token(arguments),
+        max_request=arguments.max_request_mib << 20,
+    )
+    detector = Detector(config_from(arguments))
+    # Read as gRPC loads. Its own lines would break up a log of JSON.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from otel_loopdetect.sidecar.server import serve
+
+    if settings.next_hop is None:
+        from otel_loopdetect.report.terminal import describe_finding
+
+        serve(settings, detector, describe_finding)
+    else:
+        serve(settings, detector)
+    return 0
+
+
+def _token(arguments: argparse.Namespace) -> str | None:
+    if arguments.token_file is not None:
+        return read_token(arguments.token_file)
+    return check_token(os.environ[_TOKEN], _TOKEN) if _TOKEN in os.environ else None
+
+
+def _our_tls(arguments: argparse.Namespace) -> Tls | None:
+    tls = Tls(arguments.tls_client_ca, arguments.tls_key, arguments.tls_cert)
+    tls.check("--tls-client-ca", "--tls-key", "--tls-cert")
+    if tls.certificate is None and tls.authority is not None:
+        raise ConfigError("--tls-client-ca needs --tls-cert and --tls-key")
+    return None if tls.certificate is None else tls
+
+
+def _next_hop(arguments: argparse.Namespace) -> NextHop | None:
+    tls = Tls(arguments.forward_ca, arguments.forward_key, arguments.forward_cert)
+    has_certificates = tls != Tls(None, None, None)
+    if arguments.forward is None:
+        if has_certificates or arguments.forward_header or arguments.forward_compression:
+            raise ConfigError("the --forward-* flags need --forward")
+        return None
+    scheme, address, path = parse_url(arguments.forward)
+    secure = scheme in ("https", "grpcs")
+    if has_certificates and not secure:
+        raise ConfigError(f"certificates for the next hop need --forward {scheme}s://")
+    tls.check("--forward-ca", "--forward-key", "--forward-cert")
+    if not 0 < arguments.forward_timeout <= 3600:
+        raise ConfigError("--forward-timeout must be above 0 and at most 3600 seconds")
+    listed = [unquote(pair) for pair in os.environ.get(_HEADERS, "").split(",") if pair.strip()]
+    headers = parse_headers(listed, _HEADERS)
+    headers |= parse_headers(arguments.forward_header, "--forward-header")
+    compression = arguments.forward_compression or ("none" if address.is_loopback else "gzip")
+    return NextHop(
+        scheme,
+        address,
+        path,
+        headers,
+        tls=tls if secure else None,
+        timeout=arguments.forward_timeout,
+        gzip=compression == "gzip",
+    )

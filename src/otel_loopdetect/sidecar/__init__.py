@@ -1,0 +1,1 @@
+"""`loopdetect serve`: an OTLP proxy that marks the spans of a loop as they pass."""

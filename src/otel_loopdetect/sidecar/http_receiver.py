@@ -1,0 +1,121 @@
+"""OTLP/HTTP, /healthz and /metrics."""
+
+import asyncio
+
+import orjson
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from otel_loopdetect.sidecar import metrics
+from otel_loopdetect.sidecar.body import RECEIVE_TIMEOUT, Body
+from otel_loopdetect.sidecar.budget import Claim
+from otel_loopdetect.sidecar.pipeline import Pipeline
+from otel_loopdetect.sidecar.refusal import Refusal, busy, too_large
+from otel_loopdetect.sidecar.settings import Address, Settings
+from otel_loopdetect.sidecar.signals import JSON, PROTOBUF, SIGNALS, Signal
+
+_SIGNALS = {signal.http_path: signal for signal in SIGNALS}
+_COMPRESSED = {"": False, "identity": False, "none": False, "gzip": True, "deflate": True}
+_READ_AT_ONCE = 64 << 10
+
+
+class HttpReceiver:
+    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
+        self._pipeline = pipeline
+        self._settings = settings
+        self._server = web.Server(
+            self._handle, access_log=None, auto_decompress=False, read_bufsize=_READ_AT_ONCE // 2
+        )
+
+    async def start(self) -> Address:
+        address, tls = self._settings.http, self._settings.tls
+        self._listener = await asyncio.get_running_loop().create_server(
+            self._server, address.host, address.port, ssl=tls.server_context() if tls else None
+        )
+        return Address(address.host, self._listener.sockets[0].getsockname()[1])
+
+    async def stop(self, grace: float) -> None:
+        self._listener.close()
+        # Before aiohttp's own shutdown, which stops reading a body that is still arriving.
+        deadline = asyncio.get_running_loop().time() + grace
+        while self._pipeline.budget.requests and asyncio.get_running_loop().time() < deadline:
+            await asyncio.sleep(0.02)
+        self._server.pre_shutdown()
+        await self._server.shutdown(timeout=0.5)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.path
+        if path in _SIGNALS:
+            if request.method != "POST":
+                return _refuse(request, Refusal("unsupported", 405, "use POST"), Allow="POST")
+            try:
+                return await self._export(request, _SIGNALS[path])
+            except Refusal as refusal:
+                return _refuse(request, refusal)
+        if path not in ("/healthz", "/metrics"):
+            return _refuse(request, Refusal("unsupported", 404, "spans go to /v1/traces"))
+        if request.method not in ("GET", "HEAD"):
+            return _refuse(request, Refusal("unsupported", 405, "use GET"), Allow="GET, HEAD")
+        if path == "/metrics":
+            page = self._pipeline.metrics.render()
+            return web.Response(body=page, headers={"Content-Type": metrics.CONTENT_TYPE})
+        if self._pipeline.draining:
+            return web.Response(status=503, text="shutting down\n")
+        return web.Response(text="ok\n")
+
+    async def _export(self, request: web.BaseRequest, signal: Signal) -> web.Response:
+        content_type = _content_type(request)
+        with self._pipeline.admit(request.headers.get("Authorization", "")) as claim:
+            if content_type not in (PROTOBUF, JSON):
+                raise Refusal("unsupported", 415, f"Content-Type must be {PROTOBUF} or {JSON}")
+            body = await self._receive(request, claim)
+            if content_type == JSON and body:
+                body = await self._pipeline.convert(signal, body)
+            response = await self._pipeline.export(signal, body, claim)
+        if content_type == JSON:
+            response = _json(signal.response.FromString(response)) if signal.response else b"{}"
+        return web.Response(body=response, content_type=content_type)
+
+    async def _receive(self, request: web.BaseRequest, claim: Claim) -> bytes:
+        limit = self._settings.max_request
+        compressed = _COMPRESSED.get(request.headers.get("Content-Encoding", "").lower())
+        if compressed is None:
+            raise Refusal("unsupported", 415, "Content-Encoding must be gzip, or left out")
+        if (request.content_length or 0) > limit:
+            raise too_large(limit)
+        body = Body(self._pipeline.budget, claim, limit, compressed=compressed)
+        try:
+            if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+                request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            async with asyncio.timeout(RECEIVE_TIMEOUT):
+                while data := await request.content.readany():
+                    await body.add(data)
+        except OSError:  # a timeout is one too
+            raise busy("the request did not arrive whole and in time") from None
+        except (HttpProcessingError, web.RequestPayloadError):
+            raise Refusal("malformed", 400, "the HTTP body is malformed") from None
+        return body.finish()
+
+
+def _content_type(request: web.BaseRequest) -> str:
+    return request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+def _json(message: Message) -> bytes:
+    return orjson.dumps(MessageToDict(message))
+
+
+def _refuse(request: web.BaseRequest, refusal: Refusal, **headers: str) -> web.Response:
+    if refusal.retry_after is not None:
+        headers["Retry-After"] = str(refusal.retry_after)
+    if refusal.http_status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    binary = _content_type(request) == PROTOBUF
+    return web.Response(
+        status=refusal.http_status,
+        body=refusal.status().SerializeToString() if binary else _json(refusal.status()),
+        content_type=PROTOBUF if binary else JSON,
+        headers=headers,
+    )

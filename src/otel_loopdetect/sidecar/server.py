@@ -1,0 +1,93 @@
+"""Puts the sidecar together, runs it until a signal comes, and drains it."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
+
+from otel_loopdetect.core.finding import Finding
+from otel_loopdetect.detector import Detector
+from otel_loopdetect.sidecar.budget import Budget
+from otel_loopdetect.sidecar.forward import forwarder_to
+from otel_loopdetect.sidecar.grpc_receiver import GrpcReceiver
+from otel_loopdetect.sidecar.http_receiver import HttpReceiver
+from otel_loopdetect.sidecar.inspector import Inspector
+from otel_loopdetect.sidecar.journal import Journal, LibraryLog
+from otel_loopdetect.sidecar.metrics import Metrics
+from otel_loopdetect.sidecar.pipeline import Pipeline
+from otel_loopdetect.sidecar.settings import Settings, cannot_listen
+
+_DRAIN_SECONDS = 25.0  # Kubernetes waits 30
+
+
+def serve(
+    settings: Settings, detector: Detector, describe: Callable[[Finding], str] | None = None
+) -> None:
+    """Takes over the process: its signals, its logging and its output."""
+    settings.check_ports()
+    with closing(Journal()) as journal:
+        logging.basicConfig(handlers=[LibraryLog(journal)], force=True)
+        asyncio.run(_run(settings, detector, describe, journal))
+
+
+async def _run(
+    settings: Settings,
+    detector: Detector,
+    describe: Callable[[Finding], str] | None,
+    journal: Journal,
+) -> None:
+    stop = _event_set_by_signals()
+    hop = settings.next_hop
+    budget = Budget()
+    metrics = Metrics(detector, budget, journal)
+    inspector = Inspector(detector, metrics, journal, describe)
+    async with AsyncExitStack() as stack:
+        forwarder = forwarder_to(hop) if hop else None
+        if forwarder is not None:
+            stack.push_async_callback(forwarder.close)
+        pipeline = Pipeline(inspector, forwarder, budget, metrics, journal, settings.token)
+        stack.callback(pipeline.close)
+
+        started: list[GrpcReceiver | HttpReceiver] = []
+        addresses = {}
+        try:
+            # HTTP last: once /healthz answers, both ports do.
+            for name, address, receiver in (
+                ("grpc", settings.grpc, GrpcReceiver(pipeline, settings)),
+                ("http", settings.http, HttpReceiver(pipeline, settings)),
+            ):
+                try:
+                    addresses[name] = str(await receiver.start())
+                except (OSError, RuntimeError) as error:
+                    raise cannot_listen(f"--{name}", address, error) from None
+                started.append(receiver)
+            journal.log("info", "listening", **addresses, forward=hop.url if hop else None)
+            if hop is None:
+                journal.show(
+                    f"Send OTLP to {addresses['grpc']} (gRPC) or {addresses['http']} (HTTP). "
+                    "Loops are printed here; with no --forward, the spans go no further.\n"
+                )
+            await stop.wait()
+            journal.log("info", "draining", requests=budget.requests)
+        finally:
+            pipeline.draining = True
+            await asyncio.gather(*(receiver.stop(_DRAIN_SECONDS) for receiver in started))
+    journal.log("info", "stopped")
+
+
+def _event_set_by_signals() -> asyncio.Event:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_signal(number: int) -> None:
+        stop.set()
+        # A second Ctrl-C ends the process at once. What was in flight was never acknowledged.
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        try:
+            loop.add_signal_handler(number, on_signal, number)
+        except NotImplementedError:  # Windows
+            signal.signal(number, lambda got, _: loop.call_soon_threadsafe(on_signal, got))
+    return stop

@@ -1,0 +1,177 @@
+"""Where the sidecar listens and forwards, checked before it starts."""
+
+import ipaddress
+import re
+import socket
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from otel_loopdetect.core.errors import ConfigError
+from otel_loopdetect.sidecar.tls import Tls
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "grpc": 4317, "grpcs": 443}
+_HOST = re.compile(r"[\w.-]+|[0-9A-Fa-f:.]+(%\w+)?")
+_HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
+_OUR_HEADERS = {"content-type", "content-length", "content-encoding", "transfer-encoding", "te"}
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    host: str
+    port: int
+
+    @classmethod
+    def parse(cls, text: str, flag: str) -> "Address":
+        host, _, port = text.rpartition(":")
+        host = host.removeprefix("[").removesuffix("]") or "127.0.0.1"
+        if not (_HOST.fullmatch(host) and re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
+            raise ConfigError(f'{flag}: "{text}" is not HOST:PORT, such as 127.0.0.1:4317')
+        return cls(host, int(port))
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class NextHop:
+    scheme: str
+    address: Address
+    path: str
+    headers: dict[str, str] = field(repr=False)
+    tls: Tls | None
+    timeout: float
+    gzip: bool
+
+    @property
+    def is_grpc(self) -> bool:
+        return self.scheme.startswith("grpc")
+
+    @property
+    def url(self) -> str:
+        port = "" if self.address.port == _DEFAULT_PORTS[self.scheme] else f":{self.address.port}"
+        return f"{self.scheme}://{str(self.address).rpartition(':')[0]}{port}{self.path}"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    grpc: Address
+    http: Address
+    next_hop: NextHop | None
+    tls: Tls | None
+    token: str | None = field(repr=False)
+    max_request: int
+
+    def check_ports(self) -> None:
+        for flag, address in (("--grpc", self.grpc), ("--http", self.http)):
+            _check_free(flag, address)
+            if self.next_hop is not None and _reaches(self.next_hop.address, address):
+                raise ConfigError(
+                    f"--forward: {self.next_hop.url} is this sidecar's own {flag} address. "
+                    "Give the backend's address, or listen on another port"
+                )
+        if self.grpc.port and (_reaches(self.grpc, self.http) or _reaches(self.http, self.grpc)):
+            raise ConfigError(
+                f"--grpc and --http both use port {self.grpc.port}: give each its own"
+            )
+
+
+def parse_url(url: str) -> tuple[str, Address, str]:
+    """The scheme, the address and the base path. Errors do not quote what may hold a password."""
+    advice = "--forward must look like http://HOST:PORT, or start with https, grpc or grpcs"
+    try:
+        parts = urlsplit(url.strip())
+        port = parts.port
+    except ValueError:
+        raise ConfigError(advice) from None
+    if parts.scheme not in _DEFAULT_PORTS or not _HOST.fullmatch(parts.hostname or "") or port == 0:
+        raise ConfigError(advice)
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ConfigError("--forward takes no user, password or query: use --forward-header")
+    # People paste the address that their exporter had.
+    path = parts.path.rstrip("/").removesuffix("/v1/traces")
+    if path and parts.scheme.startswith("grpc"):
+        raise ConfigError("--forward: a gRPC address has no path")
+    return parts.scheme, Address(parts.hostname or "", port or _DEFAULT_PORTS[parts.scheme]), path
+
+
+def parse_headers(pairs: Iterable[str], source: str) -> dict[str, str]:
+    headers = {}
+    for position, pair in enumerate(pairs, 1):
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        name = name.lower()
+        if not (equals and _HEADER_NAME.fullmatch(name) and _is_plain(value)):
+            raise ConfigError(f"{source}: header {position} is not NAME=VALUE in printable ASCII")
+        if name in _OUR_HEADERS or name.startswith("grpc-") or name.endswith("-bin"):
+            raise ConfigError(f'{source}: the header "{name}" belongs to the protocol')
+        headers[name] = value
+    return headers
+
+
+def read_token(path: str) -> str:
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise ConfigError(f"--token-file: cannot read {path}: {error.strerror}") from None
+    return check_token(text, f"--token-file: {path}")
+
+
+def check_token(text: str, source: str) -> str:
+    """An empty token is an error: a secret that failed to load must not open the door."""
+    token = text.strip()
+    if not token or not _is_plain(token):
+        raise ConfigError(f"{source} must hold the token as one line of printable ASCII")
+    return token
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable()
+
+
+def _check_free(flag: str, address: Address) -> None:
+    """gRPC reports a port that it cannot bind without the cause."""
+    try:
+        for family, _, _, _, where in socket.getaddrinfo(
+            address.host, address.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+        )[:1]:
+            socket.create_server(where, family=family).close()
+    except (OSError, UnicodeError) as error:
+        raise cannot_listen(flag, address, error) from None
+
+
+def cannot_listen(flag: str, address: Address, error: Exception) -> ConfigError:
+    cause = (getattr(error, "strerror", None) or "it cannot be bound").partition(" (")[0]
+    return ConfigError(f"{flag}: cannot listen on {address}: {cause}. Choose another address")
+
+
+def _reaches(target: Address, listener: Address) -> bool:
+    if target.port != listener.port:
+        return False
+    ours, theirs = _resolve(listener.host), _resolve(target.host)
+    if theirs & {"0.0.0.0", "::"}:
+        theirs |= {"127.0.0.1", "::1"}
+    return bool(ours & theirs) or (bool(ours & {"0.0.0.0", "::"}) and any(map(_is_local, theirs)))
+
+
+def _resolve(host: str) -> set[str]:
+    try:
+        return {str(found[4][0]) for found in socket.getaddrinfo(host, None)}
+    except (OSError, UnicodeError):
+        return set()  # a backend may get its name after we have started
+
+
+def _is_local(ip: str) -> bool:
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in ip else socket.AF_INET) as probe:
+            probe.bind((ip, 0))
+    except OSError:
+        return False
+    return True
