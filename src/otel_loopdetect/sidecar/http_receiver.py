@@ -1,6 +1,8 @@
 """OTLP/HTTP, /healthz and /metrics."""
 
 import asyncio
+from asyncio.sslproto import SSLProtocol
+from typing import Any
 
 import orjson
 from aiohttp import web
@@ -19,18 +21,33 @@ from otel_loopdetect.sidecar.signals import JSON, PROTOBUF, SIGNALS, Signal
 _SIGNALS = {signal.http_path: signal for signal in SIGNALS}
 _COMPRESSED = {"": False, "identity": False, "none": False, "gzip": True, "deflate": True}
 _READ_AT_ONCE = 64 << 10
+_MAX_CONNECTIONS = 512
+
+
+class _Server(web.Server):
+    """Bounds what connections hold outside the budget."""
+
+    def connection_made(self, handler: Any, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if hasattr(transport, "max_size"):
+            transport.max_size = _READ_AT_ONCE
+        connections = [connection for connection in self.connections if connection.transport]
+        if len(connections) > _MAX_CONNECTIONS:
+            # The oldest, so that a health check always gets in. A sender retries a lost connection.
+            connections[0].force_close()
 
 
 class HttpReceiver:
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
         self._pipeline = pipeline
         self._settings = settings
-        self._server = web.Server(
-            self._handle, access_log=None, auto_decompress=False, read_bufsize=_READ_AT_ONCE // 2
+        self._server = _Server(
+            self._handle, access_log=None, auto_decompress=False, read_bufsize=_READ_AT_ONCE // 4
         )
 
     async def start(self) -> Address:
         address, tls = self._settings.http, self._settings.tls
+        SSLProtocol.max_size = _READ_AT_ONCE  # a buffer for each connection
         self._listener = await asyncio.get_running_loop().create_server(
             self._server, address.host, address.port, ssl=tls.server_context() if tls else None
         )

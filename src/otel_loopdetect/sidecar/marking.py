@@ -43,20 +43,25 @@ def mark_batch(detector: Detector, body: bytes) -> Marked:
     marked = Marked(body)
     marks: dict[int, bytes] = {}
     for portion in _portions(body, _traces_to_check(detector, hints, marked)):
-        records = [record_of(Span.FromString(body[p.start : p.end]), p.scope) for p in portion]
-        marked.checked += len(records)
-        annotations = detector.process_batch(records)
-        for place, record, annotation in zip(portion, records, annotations, strict=True):
-            if annotation is None:
-                continue
-            if added := trace_request.encode_marks(annotation, record.attributes, place.end_ns):
-                marks[place.start] = added
-            if not annotation.resent:
-                marked.findings += annotation.findings
-        del records
+        marks.update(_check(detector, portion, marked))
     if marks:
         marked.body = trace_request.splice(body, marks)
     return marked
+
+
+def _check(
+    detector: Detector, portion: list[_Place], marked: Marked
+) -> Iterator[tuple[int, bytes]]:
+    records = [record_of(Span.FromString(marked.body[p.start : p.end]), p.scope) for p in portion]
+    marked.checked += len(records)
+    annotations = detector.process_batch(records)
+    for place, record, annotation in zip(portion, records, annotations, strict=True):
+        if annotation is None:
+            continue
+        if not annotation.resent:
+            marked.findings += annotation.findings
+        if added := trace_request.encode_marks(annotation, record.attributes, place.end_ns):
+            yield place.start, added
 
 
 @cache
