@@ -67,3 +67,12 @@ def root_attributes(loops: Sequence[Finding]) -> dict[str, Value]:
     if tokens:
         attributes["loopdetect.wasted_tokens"] = sum(tokens)
     return attributes
+
+
+def langfuse_attributes(attributes: dict[str, Value]) -> dict[str, Value]:
+    """Langfuse filters only on its own keys."""
+    aliases: dict[str, Value] = {
+        "langfuse.observation.metadata." + key.replace(".", "_"): value
+        for key, value in attributes.items()
+    }
+    return aliases | {"langfuse.trace.metadata.loopdetect_detected": "true"}

@@ -1,0 +1,1 @@
+"""Observations to steps: runs, lanes, pairing, duplicates and handoffs."""

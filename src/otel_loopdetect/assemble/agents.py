@@ -1,0 +1,153 @@
+"""Which agent a span belongs to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from otel_loopdetect.core.recent import put
+from otel_loopdetect.core.step import Step
+from otel_loopdetect.dialects.observation import Observation, Role
+from otel_loopdetect.engine.lane import Lane
+from otel_loopdetect.engine.run import Run
+
+FindSpan = Callable[[str], Observation | None]
+
+_PLACES_KEPT = 256
+_AGENTS_KEPT = 128
+_MAX_ANCESTORS = 64
+_PLACE_BYTES = 400
+_NAME_LENGTH = 200
+
+
+class Place(NamedTuple):
+    """The nearest enclosing span that gives its children an agent of their own."""
+
+    span_id: str = ""
+    name: str = ""
+    start_ns: int = 0
+    tool: str = ""  # set when that span is a tool's
+    outer: "Place | None" = None
+
+
+@dataclass(slots=True, eq=False)
+class Agent:
+    """One invocation of an agent."""
+
+    name: str
+    place: Place
+    lane: Lane
+    started_ns: int
+    last_ns: int = 0
+    hops: int = 0
+    has_yielded: bool = False  # it has answered or handed over, so its next step is a re-entry
+    yielded_ns: int = 0
+    did_work: bool = False  # it has moved the run on since it last spoke
+    was_stale: bool = False  # it has taken steps since it got control, and none did
+    message: Step | None = None  # its last output, until something follows it
+    request: int | None = None  # the digest of the message that opened its work
+    used_tools: bool = False
+
+    # Its last model call, for the steps that follow.
+    model_id: str = ""
+    model_start_ns: int = 0
+    model_end_ns: int = 0
+    model_ns: int = 0
+    tokens: int | None = None
+    state: Any = None
+    progress: bool | None = None
+    calls: list[Any] = field(default_factory=list)
+    stray_tool_ns: int = -1  # when a tool last ended that no known call had asked for
+    last_parent_id: str = ""
+    last_call_id: str = ""
+    sees_answers: bool = False  # its model spans show tool results
+
+
+class Agents:
+    __slots__ = ("_live", "_parked", "_places", "_run")
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._places: dict[str, Place] = {}
+        self._live: dict[tuple[str, str], Agent] = {}
+        self._parked: dict[str, Agent] = {}  # by name: its span has ended, its memory may not have
+
+    @property
+    def size(self) -> int:
+        agents = (*self._live.values(), *self._parked.values())
+        return len(self._places) * _PLACE_BYTES + sum(agent.lane.size for agent in agents)
+
+    def locate(self, span: Observation, find: FindSpan) -> tuple[Place, list[Observation]]:
+        """The span's place, and the agent spans above it that are new to us, outermost first."""
+        place = self._places.get(span.parent_id)
+        if place is not None:
+            return place, []
+        unseen: list[Observation] = []
+        parent_id = span.parent_id
+        while parent_id and parent_id not in self._places and len(unseen) < _MAX_ANCESTORS:
+            if (ancestor := find(parent_id)) is None:
+                break
+            unseen.append(ancestor)
+            parent_id = ancestor.parent_id
+        place = self._places.get(parent_id, Place())
+        for ancestor in reversed(unseen):
+            place = _inside(ancestor, place)
+            put(self._places, ancestor.span_id, place, _PLACES_KEPT)
+        return place, [each for each in reversed(unseen) if each.role is Role.AGENT]
+
+    def has_children(self, span: Observation) -> bool:
+        return span.span_id in self._places
+
+    def find(self, name: str, place: Place) -> Agent | None:
+        return self._live.get((name, place.span_id))
+
+    def start(self, name: str, place: Place, now_ns: int, *, remembers: bool) -> Agent:
+        """An agent whose model is shown its earlier turns goes on where it stopped."""
+        agent = self._parked.get(name) if remembers else None
+        if agent is None:
+            agent = Agent(name, place, self._run.new_lane(), now_ns)
+        return self.resume(agent, place)
+
+    def resume(self, agent: Agent, place: Place) -> Agent:
+        if self._parked.get(agent.name) is agent:
+            del self._parked[agent.name]
+        elif self._live.get((agent.name, agent.place.span_id)) is agent:
+            return agent
+        agent.place = place
+        self._keep(self._live, (agent.name, place.span_id), agent)
+        return agent
+
+    def finish(self, span: Observation) -> None:
+        """An agent's or a tool's span has ended, and with it the agents inside."""
+        for key, agent in list(self._live.items()):
+            unplaced = agent.place.span_id[:1] in ("", "~")
+            if agent.place.span_id == span.span_id or (
+                unplaced
+                and span.role is Role.AGENT
+                and agent.name in ("", span.agent)
+                and span.start_ns <= agent.started_ns < span.end_ns
+            ):
+                del self._live[key]
+                agent.has_yielded, agent.yielded_ns = True, agent.last_ns
+                self._keep(self._parked, agent.name, agent)
+
+    def _keep(self, table: dict[Any, Agent], key: Any, agent: Agent) -> None:
+        replaced = table.pop(key, None)
+        if replaced is None and len(table) >= _AGENTS_KEPT:
+            replaced = table.pop(min(table, key=lambda each: table[each].last_ns))
+        if replaced is not None and replaced is not agent:
+            self._run.forget(replaced.lane)
+        table[key] = agent
+
+
+def _inside(span: Observation, outer: Place) -> Place:
+    if span.role is Role.AGENT:
+        return Place(span.span_id, span.agent[:_NAME_LENGTH], span.start_ns, "", _one_deep(outer))
+    if span.role is Role.TOOL:
+        name = span.name[:_NAME_LENGTH]
+        return Place(span.span_id, name, span.start_ns, name, _one_deep(outer))
+    return outer
+
+
+def _one_deep(place: Place) -> Place:
+    """Without its own chain, which an endless recursion would make endless."""
+    return place._replace(outer=None)

@@ -1,0 +1,35 @@
+"""What the assembler reports besides findings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_loopdetect.core.step import Step
+
+
+@dataclass(slots=True)
+class StepContent:
+    """A step with its text, for output that stays on the user's machine."""
+
+    step: Step
+    agent: str
+    request: Any  # a call's arguments, a message or a handoff's request; None if not captured
+    result: Any = None
+
+
+OnStep = Callable[[StepContent], None]
+
+
+@dataclass(slots=True)
+class Tally:
+    model_calls: int = 0
+    with_output: int = 0
+    tool_calls: int = 0
+    with_arguments: int = 0
+    with_results: int = 0
+    agent_calls: int = 0  # agent spans with no step inside them
+    blind_scopes: set[str] = field(default_factory=set)
+
+    def note_blind(self, scope: str) -> None:
+        if len(self.blind_scopes) < 16:
+            self.blind_scopes.add(scope[:200])

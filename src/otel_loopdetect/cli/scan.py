@@ -1,0 +1,28 @@
+"""`loopdetect scan`"""
+
+import argparse
+import json
+from dataclasses import asdict
+
+from otel_loopdetect.cli.options import add_config_arguments, config_from
+from otel_loopdetect.cli.progress import progress_bar
+from otel_loopdetect.report.terminal import describe_analysis
+from otel_loopdetect.scanning import analyse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or - for stdin")
+    parser.add_argument("--format", choices=("text", "json"), default="text")
+    add_config_arguments(parser)
+    parser.epilog = "Exit status: 0 no loop, 1 a loop, 2 bad input or usage."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    config = config_from(arguments)
+    with progress_bar() as on_progress:
+        analysis = analyse(arguments.paths, config, on_progress=on_progress)
+    if arguments.format == "json":
+        print(json.dumps(asdict(analysis.report), indent=2))
+    else:
+        print(describe_analysis(analysis))
+    return int(analysis.report.has_loops)

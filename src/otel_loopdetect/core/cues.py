@@ -1,0 +1,74 @@
+"""What a result says about itself: that it failed, found nothing or is not ready yet.
+
+Many tools report all three as ordinary text on a span whose status is OK. The cues are English;
+without them a result is still compared by its content.
+"""
+
+import re
+from collections.abc import Sequence
+
+_OPENING_WORDS = 12
+_OPENING_BYTES = 400
+_STATUS_WORDS = 60
+
+_FAILURE_WORDS = frozenset(
+    b"error errors iserror exception traceback failed failure fatal invalid denied forbidden "
+    b"unauthorized unable cannot could couldn can not such timeout timed refused unknown "
+    b"unavailable rejected many exceeded false exit returncode wrong incorrect".split()
+)
+_FAILURE = re.compile(
+    rb"(?:error|exception)\b|\b(?:traceback|failed|failure|fatal|invalid|denied|forbidden"
+    rb"|unauthorized|unable\s+to|cannot|could\s+not|couldn.t|can.t|not\s+(?:found|exist|allowed"
+    rb"|permitted|a\s+valid|recognized|available|supported)|no\s+such|timed\s+out|refused"
+    rb"|unknown\s+(?:tool|command|function|column)|unavailable|rejected|too\s+many|exceeded"
+    rb"|is\s+(?:wrong|incorrect)|(?:success|ok)\W{1,4}false"
+    rb"|(?:exit|return)[ _]?(?:code|status)\W{1,4}[1-9])"
+)
+_DENIED_FAILURE = re.compile(
+    rb"\b(?:no|0|without)\s+(?:error|failed|failure)s?"
+    rb"""|(?:error|failed|failure|exception)s?["']?\s*[:=]\s*(?:null|none|false|0|\[\]|""|'')"""
+)
+_NOTHING_WORDS = frozenset(b"no nothing 0 none empty zero".split())
+_NOTHING = re.compile(
+    rb"\b(?:no|0|zero)\s+(?:\w+\s+){0,2}(?:results?|match\w*|hits?|found|records?|rows?)\b"
+    rb"|\bnothing\s+(?:found|match)"
+)
+_PENDING_WORDS = frozenset(
+    b"pending running queued processing waiting progress provisioning starting building "
+    b"deploying creating initializing initialising still yet ready unfinished".split()
+)
+_PENDING = re.compile(
+    rb"\b(?:pending|running|queued|processing|waiting|in[\s_-]progress|provisioning|starting"
+    rb"|building|deploying|creating|initiali[sz]ing|still|yet|not[\s_]ready|unfinished"
+    rb"|ready\W{1,4}false)\b"
+)
+_WAIT = re.compile(rb"(?<![a-z])(?:sleep|wait|pause)(?![a-z])")
+_SLEEP_COMMAND = re.compile(rb"\bsleep[\s(]+\d")
+
+
+def says_failed(text: bytes, words: Sequence[bytes]) -> bool:
+    opening = words[:_OPENING_WORDS]
+    if _FAILURE_WORDS.isdisjoint(opening) and b"error " not in b" ".join(opening) + b" ":
+        return False
+    head = b" ".join(text[:_OPENING_BYTES].split()[: _OPENING_WORDS + 2])
+    return _FAILURE.search(_DENIED_FAILURE.sub(b"", head)) is not None
+
+
+def says_nothing_found(text: bytes, tokens: Sequence[bytes]) -> bool:
+    if len(tokens) > _STATUS_WORDS:
+        return False
+    if b"[]" in text and len(tokens) <= _OPENING_WORDS:
+        return True
+    return not _NOTHING_WORDS.isdisjoint(tokens) and _NOTHING.search(text) is not None
+
+
+def says_pending(text: bytes, words: Sequence[bytes]) -> bool:
+    if _PENDING_WORDS.isdisjoint(words[:_STATUS_WORDS]) or len(words) > 2 * _STATUS_WORDS:
+        return False
+    return _PENDING.search(text) is not None
+
+
+def asks_to_wait(tool: str, arguments: bytes) -> bool:
+    if _WAIT.search(tool.lower().encode(errors="replace")):
+        return True
+    return b"sleep" in arguments and _SLEEP_COMMAND.search(arguments) is not None

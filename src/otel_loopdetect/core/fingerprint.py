@@ -1,0 +1,132 @@
+"""Reduce arguments, results and messages to digests and word sketches. No text is kept.
+
+Digests cover the whole value and are the same in every process. Sketches cover a capped part and
+use Python's own hash, so they are compared only within one process.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from itertools import filterfalse, pairwise
+from typing import Any
+
+from xxhash import xxh3_64_intdigest as digest
+
+from otel_loopdetect.core import cues, volatile
+from otel_loopdetect.core.values import canonical, parsed
+from otel_loopdetect.core.words import normalised, tokens
+
+_SKETCH_BYTES = 8192
+_ACTION_SKETCH_BYTES = 4096
+_WHITE_SPACE = b" \t\r\n\f\v"
+_RANDOM_LENGTH = 8
+
+
+@dataclass(slots=True)
+class Action:
+    """What the agent did: a tool's name and arguments, or what it said."""
+
+    digest: int
+    words: frozenset[int]  # of the values: argument names would make all calls look alike
+    figures: frozenset[int]  # the words that hold a digit
+    waits: bool = False
+
+
+@dataclass(slots=True)
+class Result:
+    """What came back, less its volatile values."""
+
+    digest: int
+    words: list[int]
+    figures: list[int]
+    stamps: list[int]  # ids and clocks
+    durations: int  # their digest, 0 for none
+    unsketched: int  # the digest of what a long value has beyond the sketch, 0 for none
+    failed: bool
+    empty: bool
+    pending: bool
+    measures_progress: bool
+
+    def pairs(self) -> set[int]:
+        """Neighbouring words. Unlike single words, these stay new in a long run on one subject."""
+        return set(map(hash, pairwise(self.words))) or set(self.words)
+
+
+def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) -> Action | None:
+    """None when the arguments are unknown."""
+    arguments = parsed(arguments)
+    data = None if arguments is None else canonical(arguments)
+    if data is None:
+        return None
+    text = normalised(data)
+    if not isinstance(arguments, str) and (
+        volatile_keys or volatile.MAY_HOLD_VOLATILE_KEY.search(text)
+    ):
+        arguments = volatile.without_volatile_keys(arguments, volatile_keys)
+        text = normalised(canonical(arguments) or data)
+    values = text
+    if isinstance(arguments, dict):
+        for key in arguments if len(arguments) < 64 else ():
+            values = values.replace(f'"{key}":'.lower().encode(errors="replace"), b" ", 1)
+    words = set(tokens(_ends(values, _ACTION_SKETCH_BYTES)))
+    return Action(
+        digest(name.encode(errors="replace") + b"\0" + text.translate(None, _WHITE_SPACE)),
+        frozenset(map(hash, words)),
+        frozenset(map(hash, filterfalse(bytes.isalpha, words))),
+        cues.asks_to_wait(name, text),
+    )
+
+
+def result_of(value: Any) -> Result | None:
+    """None when the result is unknown."""
+    data = None if value is None else canonical(parsed(value))
+    if data is None:
+        return None
+    text = normalised(data)
+    unsketched = 0
+    if len(text) > _SKETCH_BYTES:
+        text, unsketched = _shortened(text)
+    text, stamps, durations = volatile.take_stamps(text)
+    found = tokens(text)
+    if not volatile.LABEL_WORDS.isdisjoint(found):
+        shorter = volatile.without_labelled(text)
+        if len(shorter) != len(text):
+            text, found = shorter, tokens(shorter)
+    words = list(filter(bytes.isalpha, found))
+    figures = list(filterfalse(bytes.isalpha, found))
+    if figures and max(map(len, figures)) >= _RANDOM_LENGTH:
+        ids = {each for each in figures if len(each) >= _RANDOM_LENGTH}
+        ids = set(filter(volatile.looks_random, ids))
+        figures = list(filterfalse(ids.__contains__, figures))
+        stamps += ids
+    # Signs and marks are all that some results have: "+" and "-", or a row of dots.
+    content = b" ".join(words + figures) if len(found) > 1 else text.translate(None, _WHITE_SPACE)
+    if stamps and len(found) <= 1:
+        content = b" ".join(words + figures)
+    return Result(
+        digest(content, unsketched),
+        list(map(hash, words)),
+        list(map(hash, figures)),
+        list(map(hash, stamps)),
+        digest(b" ".join(durations)) if durations else 0,
+        unsketched,
+        cues.says_failed(text, words),
+        cues.says_nothing_found(text, found),
+        cues.says_pending(text, words),
+        b"%" in text or b"progress" in text or b"percent" in text,
+    )
+
+
+def _ends(text: bytes, limit: int) -> bytes:
+    return text if len(text) <= limit else text[: limit // 2] + b" " + text[-limit // 2 :]
+
+
+def _shortened(text: bytes) -> tuple[bytes, int]:
+    """The two ends of a long text, and a digest of its middle."""
+    text = b" ".join(text.split()) if len(text) < 1 << 20 else text
+    if len(text) <= _SKETCH_BYTES:
+        return text, 0
+    if len(text) < 1 << 17:  # A clock at the top would otherwise shift where the cuts fall.
+        text = volatile.take_stamps(text)[0]
+    half = _SKETCH_BYTES // 2
+    middle = text[half:-half].translate(None, _WHITE_SPACE)
+    return _ends(text, _SKETCH_BYTES), digest(middle)

@@ -1,0 +1,59 @@
+"""Turn whatever an attribute holds into data or text, without ever raising."""
+
+import json
+from collections.abc import Mapping, Set
+from typing import Any
+
+import orjson
+
+_CANONICAL = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
+
+
+def parsed(value: Any) -> Any:
+    """The object, array or string that JSON text holds. Any other value is returned as it is."""
+    if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "[", '"'):
+        return value
+    try:
+        return orjson.loads(value)
+    except orjson.JSONDecodeError:
+        if not any(mark in value for mark in ("NaN", "Infinity", "\\ud")):
+            return value
+    try:
+        return json.loads(value)  # Python writes these, and orjson refuses them.
+    except (ValueError, RecursionError):
+        return value
+
+
+def canonical(value: Any) -> bytes | None:
+    """UTF-8 text, or JSON with sorted keys. None for a value too deep or odd to write out."""
+    if isinstance(value, str):
+        return value.encode(errors="replace")
+    if isinstance(value, bytes):
+        return value
+    try:
+        return orjson.dumps(value, default=_plain, option=_CANONICAL)
+    except orjson.JSONEncodeError:
+        pass
+    try:
+        text = json.dumps(
+            value, default=_plain, sort_keys=True, ensure_ascii=False, separators=(",", ":")
+        )
+    except (TypeError, ValueError, RecursionError):
+        return None
+    return text.encode(errors="replace")
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else (canonical(value) or b"").decode(errors="replace")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):
+        return sorted(map(repr, value))
+    if isinstance(value, tuple):
+        return list(value)
+    return repr(value)

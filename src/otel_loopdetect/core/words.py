@@ -1,0 +1,35 @@
+"""Split text into words and figures, and compare sets of them."""
+
+import re
+from collections.abc import Set
+
+# Other scripts are folded onto a-z, so that `bytes.isalpha` can tell words from figures.
+_FOLDED = bytes(
+    97 + byte % 26 if byte > 127 else byte if chr(byte).isalnum() else 32 for byte in range(256)
+)
+_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
+_OTHER_SEPARATORS = re.compile(
+    "[\u00a0-\u00bf\u2000-\u2bff\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f]+"
+)
+
+
+def normalised(data: bytes) -> bytes:
+    """Lower case, with the white space that JSON escapes made real again."""
+    data = data.lower() if data.isascii() else data.decode(errors="replace").lower().encode()
+    if b"\\" in data:
+        data = data.replace(b"\\n", b" ").replace(b"\\t", b" ").replace(b"\\r", b" ")
+    return data
+
+
+def tokens(data: bytes) -> list[bytes]:
+    """The runs of letters and digits in normalised text."""
+    if not data.isascii():
+        text = _OTHER_SEPARATORS.sub(" ", data.decode(errors="ignore"))
+        data = _UNSPACED_SCRIPT.sub(r" \g<0> ", text).encode()
+    return data.translate(_FOLDED).split()
+
+
+def jaccard(first: Set[int], second: Set[int]) -> float:
+    """The share of all their members that two sets have in common; 0 if either is empty."""
+    shared = len(first & second)
+    return shared / (len(first) + len(second) - shared) if shared else 0.0

@@ -1,0 +1,30 @@
+"""The attribute names that a user maps in the settings."""
+
+from dataclasses import replace
+
+from otel_loopdetect.core.config import AttributeNames
+from otel_loopdetect.core.span import SpanRecord
+
+_STANDARD_KEYS = {
+    "tool_name": "gen_ai.tool.name",
+    "tool_arguments": "gen_ai.tool.call.arguments",
+    "tool_result": "gen_ai.tool.call.result",
+    "tool_call_id": "gen_ai.tool.call.id",
+    "agent_name": "gen_ai.agent.name",
+    "model_input": "gen_ai.input.messages",
+    "model_output": "gen_ai.output.messages",
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+}
+
+
+def renames(names: AttributeNames) -> dict[str, str]:
+    """The user's keys, each with the standard key that it stands for."""
+    pairs = ((getattr(names, setting), key) for setting, key in _STANDARD_KEYS.items())
+    return {own: key for own, key in pairs if own}
+
+
+def translated(span: SpanRecord, renamed: dict[str, str]) -> SpanRecord | None:
+    """The span in the GenAI conventions, if it has any of the user's keys."""
+    found = {key: span.attributes[own] for own, key in renamed.items() if own in span.attributes}
+    return replace(span, attributes={**span.attributes, **found}) if found else None

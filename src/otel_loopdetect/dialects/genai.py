@@ -1,0 +1,163 @@
+"""The OpenTelemetry GenAI conventions, old and new, and the frameworks that extend them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from otel_loopdetect.core.span import Attributes, SpanRecord
+from otel_loopdetect.core.values import as_text, parsed
+from otel_loopdetect.dialects import common
+from otel_loopdetect.dialects.history import messages_in, numbered, read_history
+from otel_loopdetect.dialects.messages import first, merged, message_in, output_in
+from otel_loopdetect.dialects.observation import Message, Observation, Role, blank
+
+MARKERS = (
+    "gen_ai.operation.name",
+    "gen_ai.tool.name",
+    "gen_ai.system",
+    "gen_ai.input.messages",
+    "gen_ai.output.messages",
+)
+
+_MODEL_OPERATIONS = frozenset(("chat", "generate_content", "text_completion", "completion"))
+_MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("user", "assistant", "tool")}
+_INPUT = "gen_ai.input.messages"
+_OUTPUT = "gen_ai.output.messages"
+
+
+def read(span: SpanRecord) -> Observation | None:
+    attributes = span.attributes
+    operation = as_text(attributes.get("gen_ai.operation.name"))
+    if operation == "execute_tool" or (not operation and "gen_ai.tool.name" in attributes):
+        observation = _tool(span)
+    elif operation in _MODEL_OPERATIONS or (not operation and _is_unnamed_model_call(attributes)):
+        observation = _model(span)
+    elif operation == "invoke_agent":
+        name = attributes.get("gen_ai.agent.name") or span.name.removeprefix("invoke_agent ")
+        request = next(_input(span), None)
+        return common.agent_observation(span, name, request and request.text)
+    else:
+        return None
+    observation.agent = as_text(attributes.get("gen_ai.agent.name"))
+    return observation
+
+
+def _is_unnamed_model_call(attributes: Attributes) -> bool:
+    if attributes.get("llm.request.type") in ("embedding", "rerank"):
+        return False
+    return _OUTPUT in attributes or (
+        "gen_ai.system" in attributes
+        and ("gen_ai.request.model" in attributes or "gen_ai.completion.0.role" in attributes)
+    )
+
+
+def _tool(span: SpanRecord) -> Observation:
+    attributes = span.attributes
+    # The shorter keys are those of Pydantic AI's second instrumentation version.
+    arguments = first(attributes, "gen_ai.tool.call.arguments", "tool_arguments")
+    result = first(attributes, "gen_ai.tool.call.result", "tool_response")
+    if span.events:  # as Strands writes them
+        arguments = arguments or _from_event(span, "gen_ai.tool.message", "content")
+        result = _from_event(span, "gen_ai.choice", "message") if result is None else result
+    name = attributes.get("gen_ai.tool.name") or span.name.removeprefix("execute_tool ")
+    call_id = attributes.get("gen_ai.tool.call.id")
+    observation = common.tool_observation(span, name, call_id, arguments, result)
+    observation.failed |= attributes.get("gen_ai.tool.status") == "error"
+    observation.skipped |= "pydantic_ai.tool.deferral.name" in attributes
+    return observation
+
+
+def _model(span: SpanRecord) -> Observation:
+    attributes = span.attributes
+    observation = blank(span, Role.MODEL)
+    read_history(observation, _input(span))
+    observation.output = _output(span)
+    observation.response_id = as_text(attributes.get("gen_ai.response.id"))
+    observation.tokens = usage(attributes)
+    return observation
+
+
+def usage(attributes: Attributes) -> int | None:
+    return common.token_total(
+        first(attributes, "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
+        first(attributes, "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"),
+    )
+
+
+def _input(span: SpanRecord) -> Iterator[Message]:
+    attributes = span.attributes
+    if (messages := _content(span, _INPUT, "gen_ai.prompt")) is not None:
+        return messages_in(messages)
+    if "gen_ai.prompt.0.role" in attributes and not span.dropped_attributes:
+        return numbered(
+            lambda number: f"gen_ai.prompt.{number}.role" in attributes,
+            lambda number: _flattened(attributes, f"gen_ai.prompt.{number}."),
+        )
+    return (
+        _event_message(_MESSAGE_EVENTS[event.name], event.attributes, "content")
+        for event in reversed(span.events)
+        if event.name in _MESSAGE_EVENTS
+    )
+
+
+def _output(span: SpanRecord) -> Message | None:
+    if (messages := _content(span, _OUTPUT, "gen_ai.completion")) is not None:
+        return output_in(messages)
+    starts = common.indexed(
+        span.attributes, "gen_ai.completion", "role", "content", "finish_reason"
+    )
+    choices = [_flattened(span.attributes, start) for start in starts] or [
+        _event_message("assistant", event.attributes, "message")
+        for event in span.events
+        if event.name == "gen_ai.choice"
+    ]
+    return merged(choices)
+
+
+def _content(span: SpanRecord, *keys: str) -> Any:
+    """An attribute that may be on the span or on one of its events."""
+    value = first(span.attributes, *keys)
+    for event in reversed(span.events) if value is None else ():
+        if (value := first(event.attributes, *keys)) is not None:
+            break
+    return value
+
+
+def _from_event(span: SpanRecord, name: str, key: str) -> Any:
+    return next((event.attributes.get(key) for event in span.events if event.name == name), None)
+
+
+def _event_message(role: str, attributes: Attributes, key: str) -> Message:
+    content = attributes.get(key)
+    body = parsed(attributes.get("gen_ai.event.content", content))
+    if isinstance(body, dict) and isinstance(body.get("message"), dict):
+        body = body["message"]
+    if isinstance(body, dict) and ("content" in body or "tool_calls" in body):
+        return message_in({"tool_call_id": body.get("id"), **body, "role": role})
+    return message_in(
+        {
+            "role": role,
+            "content": body if isinstance(body, list) else content,
+            "tool_call_id": attributes.get("id"),
+            "tool_calls": parsed(attributes.get("tool_calls")),
+        }
+    )
+
+
+def _flattened(attributes: Attributes, start: str) -> Message:
+    content = attributes.get(start + "content")
+    blocks = parsed(content)
+    is_blocks = isinstance(blocks, list) and all(
+        isinstance(block, dict) and "type" in block for block in blocks
+    )
+    calls = [
+        {key: attributes.get(call + key) for key in ("id", "name", "arguments")}
+        for call in common.indexed(attributes, start + "tool_calls", "name")
+    ]
+    return message_in(
+        {
+            "role": attributes.get(start + "role", "assistant"),
+            "content": blocks if is_blocks and blocks else content,
+            "tool_call_id": attributes.get(start + "tool_call_id"),
+            "tool_calls": calls,
+        }
+    )

@@ -1,0 +1,142 @@
+"""Read one chat message, in the GenAI conventions' shape or in a provider's own."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from otel_loopdetect.core.values import as_text, parsed
+from otel_loopdetect.dialects.observation import Answer, Call, Message
+from otel_loopdetect.dialects.payloads import captured
+
+_ROLES = {
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "AIMessageChunk": "assistant",
+    "model": "assistant",
+    "tool-call": "assistant",
+    "reasoning": "assistant",
+    "tool": "tool",
+    "function": "tool",
+    "tool-response": "tool",
+}
+_CALL_TYPES = frozenset(("tool_call", "tool-call", "tool_use", "function_call", "function"))
+_ANSWER_TYPES = frozenset(
+    ("tool_call_response", "tool-result", "tool_result", "function_call_output")
+)
+_TEXT_TYPES = frozenset(("text", "input_text", "output_text"))
+_THOUGHT_TYPES = frozenset(("reasoning", "thinking", "redacted_thinking"))
+_NESTED_CALL_KEYS = ("toolUse", "function_call", "functionCall")
+_NESTED_ANSWER_KEYS = ("toolResult", "function_response", "functionResponse")
+
+
+def message_in(item: Any) -> Message:
+    if isinstance(item, str):
+        return Message("user", captured(item))
+    if not isinstance(item, Mapping):
+        return Message("system")
+    if "role" not in item:
+        inner = first(item, "kwargs", "data", "message")  # LangChain's wrappers, OpenAI's choice
+        if isinstance(inner, Mapping):
+            return message_in(inner)
+        if str(item.get("type")) in _CALL_TYPES:
+            return Message("assistant", calls=[call_in(item)])
+        if str(item.get("type")) in _ANSWER_TYPES:
+            return Message("tool", answers=[_answer_in(item)])
+    role = _ROLES.get(str(item.get("role") or item.get("type")), "system")
+    content = item.get("parts", item.get("content"))
+    message = _from_parts(role, content if isinstance(content, list | tuple) else [content])
+    if role == "tool" and not message.answers:
+        call_id = as_text(item.get("tool_call_id"))
+        return Message(
+            "tool", answers=[Answer(call_id, message.text, item.get("status") == "error")]
+        )
+    if not message.calls and isinstance(calls := item.get("tool_calls"), list | tuple):
+        message.calls = [call_in(call) for call in calls if isinstance(call, Mapping)]
+    if not message.calls and isinstance(call := item.get("function_call"), Mapping):
+        message.calls = [call_in(call)]
+    return message
+
+
+def output_in(value: Any) -> Message | None:
+    """All that a model gave back, from its messages, a provider's response or plain text."""
+    data = parsed(captured(value))
+    if isinstance(data, str):
+        return None if data is value and data.startswith("[{") else Message("assistant", data)
+    if isinstance(data, Mapping):
+        # Of several choices the application takes one, so the others are no steps.
+        choices = first(data, "choices", "generations", "candidates")
+        while isinstance(choices, list) and choices:
+            data = choices = choices[0]
+    if isinstance(data, Mapping):
+        inner = data.get("output", data.get("content"))
+        is_wrapper = "role" not in data and isinstance(inner, list | Mapping)
+        data = inner if is_wrapper else data
+    if isinstance(data, Mapping):
+        data = [data]
+    return merged(map(message_in, data)) if isinstance(data, list | tuple) else None
+
+
+def merged(messages: Iterable[Message]) -> Message | None:
+    spoken = [message for message in messages if message.role == "assistant"]
+    if len(spoken) <= 1:
+        return spoken[0] if spoken else None
+    return Message(
+        "assistant",
+        "\n".join(message.text for message in spoken if message.text),
+        [call for message in spoken for call in message.calls],
+    )
+
+
+def call_in(part: Mapping[str, Any]) -> Call:
+    function = part.get("function")
+    body = function if isinstance(function, Mapping) else part
+    return Call(
+        as_text(first(part, "call_id", "id", "toolCallId", "toolUseId")),
+        as_text(first(body, "name", "toolName")),
+        captured(first(body, "arguments", "args", "input")),
+    )
+
+
+def first(mapping: Mapping[str, Any], *keys: str) -> Any:
+    """The value of the first key that has one."""
+    for key in keys:
+        if (value := mapping.get(key)) is not None:
+            return value
+    return None
+
+
+def _answer_in(part: Mapping[str, Any]) -> Answer:
+    return Answer(
+        as_text(first(part, "call_id", "tool_use_id", "toolCallId", "toolUseId", "id")),
+        first(part, "response", "result", "output", "content"),
+        part.get("is_error") is True or part.get("status") == "error",
+    )
+
+
+def _from_parts(role: str, parts: Iterable[Any]) -> Message:
+    texts: list[Any] = []
+    calls: list[Call] = []
+    answers: list[Answer] = []
+    for part in parts:
+        if not isinstance(part, Mapping):
+            if part is not None:
+                texts.append(captured(part))
+            continue
+        kind = str(part.get("type"))
+        if kind in _TEXT_TYPES:
+            texts.append(captured(part.get("content", part.get("text"))))
+        elif kind in _CALL_TYPES:
+            calls.append(call_in(part))
+        elif kind in _ANSWER_TYPES:
+            answers.append(_answer_in(part))
+        elif kind in _THOUGHT_TYPES or part.get("thought") or "reasoningContent" in part:
+            continue
+        elif isinstance(nested := first(part, *_NESTED_CALL_KEYS), Mapping):
+            calls.append(call_in(nested))
+        elif isinstance(nested := first(part, *_NESTED_ANSWER_KEYS), Mapping):
+            answers.append(_answer_in(nested))
+        else:  # An image or a file is content that we cannot compare.
+            texts.append(captured(part.get("text")))
+    text = None if None in texts else "\n".join(map(as_text, texts))
+    return Message(role, text, calls, answers)

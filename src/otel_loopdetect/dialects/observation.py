@@ -1,0 +1,101 @@
+"""What a span says that an agent did, whichever convention it said it in."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from otel_loopdetect.core.span import SpanRecord
+
+
+class Role(Enum):
+    TOOL = auto()
+    MODEL = auto()
+    AGENT = auto()
+    OTHER = auto()
+
+
+@dataclass(slots=True)
+class Call:
+    """A tool call that a model asked for."""
+
+    id: str
+    name: str
+    arguments: Any  # None is unknown, here and below
+
+
+@dataclass(slots=True)
+class Answer:
+    """A tool's result, as shown to a model."""
+
+    call_id: str
+    result: Any
+    failed: bool = False
+
+
+@dataclass(slots=True)
+class Message:
+    role: str  # "user", "assistant", "tool" or "system"
+    text: str | None = ""  # None when withheld, or not text
+    calls: Sequence[Call] = ()
+    answers: Sequence[Answer] = ()
+
+
+@dataclass(slots=True)
+class Round:
+    """A model's output and all that came back before the model was called again."""
+
+    calls: list[Call]
+    answers: list[Answer]
+    heard: list[str | None]  # user-role messages
+    said: str | None = None  # None when the input holds no earlier output
+
+    @property
+    def is_opening(self) -> bool:
+        return self.said is None and not self.answers
+
+
+@dataclass(slots=True)
+class Observation:
+    trace_id: str
+    span_id: str
+    parent_id: str
+    start_ns: int
+    end_ns: int
+    is_root: bool
+    role: Role = Role.OTHER
+    name: str = ""  # the tool's
+    agent: str = ""
+    conversation: str = ""
+    scope: str = ""
+    state: Any = None
+    progress: bool | None = None
+    marked: bool = False  # an earlier detector has found a loop here
+
+    # A tool's span. On an agent's span, `arguments` is its request.
+    call_id: str = ""
+    arguments: Any = None
+    result: Any = None
+    failed: bool = False
+    error_type: str = ""
+    skipped: bool = False  # paused for approval, or refused by the guard: the tool did not run
+    refused: bool = False
+
+    # A model's span.
+    latest: Round | None = None
+    earlier: Iterator[Round] | None = None  # newest first, parsed only if asked for
+    output: Message | None = None
+    response_id: str = ""
+    tokens: int | None = None
+
+
+def blank(span: SpanRecord, role: Role = Role.OTHER) -> Observation:
+    return Observation(
+        span.trace_id,
+        span.span_id,
+        span.parent_id,
+        span.start_ns,
+        span.end_ns,
+        span.remote_parent or not span.parent_id,
+        role,
+    )

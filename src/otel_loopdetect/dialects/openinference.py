@@ -1,0 +1,135 @@
+"""OpenInference, as written for LangChain, OpenAI, the Agents SDK, CrewAI and smolagents."""
+
+import re
+from collections.abc import Mapping
+
+from otel_loopdetect.core.span import Attributes, SpanRecord
+from otel_loopdetect.core.values import as_text, parsed
+from otel_loopdetect.dialects import common
+from otel_loopdetect.dialects.history import messages_in, numbered, read_history
+from otel_loopdetect.dialects.messages import first, merged, message_in, output_in
+from otel_loopdetect.dialects.observation import Message, Observation, Role, blank
+from otel_loopdetect.dialects.payloads import captured
+
+MARKERS = ("openinference.span.kind",)
+
+_LANGCHAIN_AGENT = re.compile(r'"lc_agent_name":\s*"([^"]*)"')
+_LANGCHAIN_CALL = re.compile(r'"lc_tool_call_id":\s*"([^"]*)"')
+_RESPONSE_ID = re.compile(r'"((?:chatcmpl|resp|msg)[-_]\w{16,})"')
+_METHOD_SUFFIX = re.compile(r"\.(?:run|_execute_core)$")
+
+
+def read(span: SpanRecord) -> Observation | None:
+    attributes = span.attributes
+    kind = attributes.get("openinference.span.kind")
+    if kind is None:
+        return None
+    metadata = as_text(attributes.get("metadata"))
+    # LangChain's kinds follow the name: a tool called find_agent is an AGENT.
+    if "tool.name" in attributes or kind == "TOOL":
+        observation = _tool(span, metadata)
+    elif kind == "LLM":
+        observation = _model(span)
+    elif span.name == _found(_LANGCHAIN_AGENT, metadata) or (
+        kind == "AGENT" and '"langgraph_node"' not in metadata
+    ):
+        return _agent(span)
+    else:
+        return blank(span)
+    observation.agent = _found(_LANGCHAIN_AGENT, metadata)
+    return observation
+
+
+def _found(pattern: re.Pattern[str], text: str) -> str:
+    match = pattern.search(text)
+    return match[1] if match else ""
+
+
+def _tool(span: SpanRecord, metadata: str) -> Observation:
+    attributes = span.attributes
+    name = attributes.get("tool.name")
+    if name is None and span.name.startswith("handoff"):
+        # Its input and output are only the two agents' names.
+        return common.tool_observation(span, span.name, None, None, None)
+    arguments, result = attributes.get("input.value"), attributes.get("output.value")
+    if arguments is None and captured(result) is not None and not span.dropped_attributes:
+        arguments = {}  # A call with no arguments has no key; withheld ones have a placeholder.
+    call_id = first(attributes, "tool.id", "tool_call.id") or _found(_LANGCHAIN_CALL, metadata)
+    return common.tool_observation(span, name or span.name, call_id, arguments, result)
+
+
+def _agent(span: SpanRecord) -> Observation:
+    attributes = span.attributes
+    name = first(attributes, "agent.name", "graph.node.id") or _METHOD_SUFFIX.sub("", span.name)
+    given = parsed(attributes.get("input.value"))
+    if isinstance(given, Mapping) and isinstance(given.get("task"), str):
+        return common.agent_observation(span, name, given["task"])
+    return common.agent_observation(span, name, common.request_in(given))
+
+
+def _model(span: SpanRecord) -> Observation:
+    attributes = span.attributes
+    observation = blank(span, Role.MODEL)
+    response = attributes.get("output.value")
+    observation.response_id = _found(_RESPONSE_ID, as_text(response))
+    observation.tokens = common.token_total(
+        attributes.get("llm.token_count.prompt"), attributes.get("llm.token_count.completion")
+    )
+    # A long history overflows the attribute limit. What is left of it would pass for the newest
+    # messages, so the raw request and response are read instead.
+    if not span.dropped_attributes:
+        prefix = "llm.input_messages"
+        history = numbered(
+            lambda number: f"{prefix}.{number}.message.role" in attributes,
+            lambda number: _flattened(attributes, f"{prefix}.{number}."),
+        )
+        read_history(observation, history)
+        starts = common.indexed(attributes, "llm.output_messages", "message.role")
+        observation.output = merged(_flattened(attributes, start) for start in starts)
+    if observation.latest is None:
+        read_history(observation, messages_in(attributes.get("input.value")))
+    if observation.output is None:
+        observation.output = output_in(response)
+    if observation.tokens is None and span.dropped_attributes:
+        observation.tokens = _raw_usage(parsed(response))
+    return observation
+
+
+def _raw_usage(response: object) -> int | None:
+    usage = response.get("usage") if isinstance(response, Mapping) else None
+    if not isinstance(usage, Mapping):
+        return None
+    return common.token_total(
+        first(usage, "prompt_tokens", "input_tokens"),
+        first(usage, "completion_tokens", "output_tokens"),
+    )
+
+
+def _flattened(attributes: Attributes, start: str) -> Message:
+    start += "message."
+    content = attributes.get(start + "content")
+    if content is None:
+        parts = common.indexed(
+            attributes, start + "contents", "message_content.type", "message_content.text"
+        )
+        content = [
+            {
+                "type": attributes.get(part + "message_content.type", "text"),
+                "text": attributes.get(part + "message_content.text"),
+            }
+            for part in parts
+            if attributes.get(part + "message_content.type") != "tool_use"
+        ]
+    calls = [
+        {
+            "id": attributes.get(call + "tool_call.id"),
+            "name": attributes.get(call + "tool_call.function.name"),
+            "arguments": attributes.get(call + "tool_call.function.arguments", {}),
+        }
+        for call in common.indexed(attributes, start + "tool_calls", "tool_call.function.name")
+    ]
+    call_id = attributes.get(start + "tool_call_id")
+    role = "tool" if call_id else attributes.get(start + "role")
+    return message_in(
+        {"role": role, "content": content, "tool_call_id": call_id, "tool_calls": calls}
+    )

@@ -1,0 +1,102 @@
+"""Take tool arguments and results out of the wrappers that frameworks put round them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.core.values import parsed
+
+_PLACEHOLDERS = frozenset(
+    "__redacted__ [redacted] <redacted> redacted [filtered] [masked] <masked> [hidden] *** "
+    "[omitted] <omitted> [scrubbed]".split()
+) | {"<not serializable>", "<not specified>"}
+_PLACEHOLDER_LENGTH = 64
+# Limits that people set, which a file or an OTLP request does not tell us.
+_USUAL_LIMITS = frozenset(
+    [2**power + off for power in range(7, 18) for off in (0, -1)]
+    + [200, 250, 500, 1000, 2000, 2500, 3000, 4000, 5000, 8000, 10_000, 12_000, 16_000, 20_000]
+)
+
+
+def captured(value: Any) -> Any:
+    """The value, or None if it only stands for something withheld."""
+    if isinstance(value, str) and len(value) < _PLACEHOLDER_LENGTH:
+        text = value.strip('" ').lower()
+        if text in _PLACEHOLDERS or text.startswith("[scrubbed due to"):
+            return None
+    return value
+
+
+def whole(span: SpanRecord, value: Any) -> Any:
+    """An attribute's parsed value, or None if it is withheld or was cut short.
+
+    Two values that were cut look equal whatever followed the cut.
+    """
+    data = parsed(captured(value))
+    if data is value and isinstance(value, str):
+        if len(value) == span.value_limit or len(value) in _USUAL_LIMITS:
+            return None
+    return data
+
+
+def arguments_in(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    if "input_str" in value and "tags" in value:  # LangChain's callback arguments
+        inputs = value.get("inputs")
+        return value["input_str"] if inputs is None else inputs
+    if "kwargs" in value and "args" in value:  # a wrapped Python function
+        return (
+            {"args": value["args"], "kwargs": value["kwargs"]} if value["args"] else value["kwargs"]
+        )
+    if len(value) < 16 and any(captured(item) is not item for item in value.values()):
+        return None  # Calls that differ in the hidden value would look the same.
+    return value
+
+
+def result_in(value: Any) -> tuple[Any, bool]:
+    """The result itself, and whether its wrapper says that the call failed."""
+    failed = False
+    for _ in range(6):
+        if isinstance(value, list | tuple):
+            texts = [_block_text(block) for block in value[:64]]
+            if not texts or len(value) > 64 or None in texts:
+                break
+            value = parsed("\n".join(map(str, texts)))
+        elif not isinstance(value, Mapping):
+            break
+        elif "tool_call_id" in value and "content" in value:  # a LangChain ToolMessage
+            failed, value = value.get("status") == "error", parsed(value["content"])
+        elif "content" in value and "isError" in value:  # an MCP result
+            failed, value = value["isError"] is True, value["content"]
+        elif "goto" in value and "update" in value:  # A LangGraph Command holds the whole history.
+            return None, failed
+        elif (key := _wrapping_key(value)) is not None:
+            failed = failed or str(value.get("type")).startswith("error")
+            value = "" if value[key] is None else parsed(value[key])
+        else:
+            break
+    return captured(value), failed
+
+
+def _wrapping_key(value: Mapping[str, Any]) -> str | None:
+    if "lc" in value and "kwargs" in value:
+        return "kwargs"
+    if len(value) == 1 and "result" in value:
+        return "result"
+    if len(value) == 2:
+        if "output" in value and "kwargs" in value:
+            return "output"
+        if value.get("type") == "tool" and "data" in value:
+            return "data"
+        if "value" in value and value.get("type") in ("text", "json", "error-text", "error-json"):
+            return "value"
+    return None
+
+
+def _block_text(block: Any) -> str | None:
+    if isinstance(block, Mapping) and (len(block) == 1 or block.get("type") == "text"):
+        text = block.get("text", block.get("content"))
+        if isinstance(text, str) and len(block) <= 4:
+            return text
+    return None

@@ -1,0 +1,1 @@
+"""Steps in, findings out. No I/O, clock or OpenTelemetry import."""

@@ -1,0 +1,200 @@
+"""One agent's recent steps, and the measures that the rules share."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from otel_loopdetect.core.config import Config
+from otel_loopdetect.core.finding import KINDS
+from otel_loopdetect.core.fingerprint import Action
+from otel_loopdetect.core.recent import RecentSet, put
+from otel_loopdetect.core.step import Outcome, Step, StepKind
+from otel_loopdetect.engine.memory import Memory, describe
+from otel_loopdetect.rules.evidence import Window
+
+_WINDOW = 40
+_MAX_WINDOW = 2000
+_VISITS_KEPT = 512
+_LANE_BYTES = 2000
+_STEP_BYTES = 1100
+_VISIT_BYTES = 330
+_WORD_BYTES = 100
+_SHORT_MESSAGE = 4
+
+
+class _Visit(NamedTuple):
+    position: int
+    turn: int
+    visits: int
+    visits_since_progress: int
+
+
+def window_size(config: Config) -> int:
+    """Room for the highest threshold, twice over as a wait may sit between any two tries."""
+    thresholds = [getattr(config, kind).threshold for kind in KINDS]
+    thresholds += [overrides.threshold or 0 for _, overrides in config.tools]
+    return min(_MAX_WINDOW, max(_WINDOW, 2 * config.waiting.threshold + 2, 2 * max(thresholds)))
+
+
+class Lane:
+    __slots__ = (
+        "_capacity",
+        "_count",
+        "_literal",
+        "_progress_at",
+        "_states",
+        "_step_bytes",
+        "_visited",
+        "memory",
+        "steps",
+    )
+
+    def __init__(self, config: Config, capacity: int) -> None:
+        self.steps: list[Step] = []
+        self.memory = Memory()
+        self._literal = not config.progress_aware
+        self._capacity = capacity
+        self._count = 0
+        self._progress_at = 0  # the index from which steps count towards a loop
+        self._visited: dict[object, _Visit] = {}
+        self._states: RecentSet[int] = RecentSet(_VISITS_KEPT)
+        self._step_bytes = 0
+
+    @property
+    def size(self) -> int:
+        """An estimate in bytes, on the high side."""
+        tables = (len(self._visited) + len(self._states)) * _VISIT_BYTES
+        return _LANE_BYTES + self.memory.size + self._step_bytes + tables
+
+    def progress(self) -> None:
+        """Something outside the lane's own steps has moved the task on."""
+        self._progress_at = self._count
+
+    def progress_since(self, step: Step) -> bool:
+        return self._progress_at > step.index
+
+    def add(self, step: Step, *, excused: bool = False) -> Window:
+        """An excused step follows real work, so it advances the run whatever it says."""
+        self._place(step)
+        result, step.result = step.result, None
+        if result is not None:
+            describe(step, result)
+        if step.action is not None:
+            digest = step.action.digest
+            step.attempt = digest if self._literal else (digest, step.answer)
+        visit = self._visited.get(step.attempt)
+        if step.kind in (StepKind.MESSAGE, StepKind.HANDOFF):
+            self._appraise_speech(step, result, excused)
+        elif result is None:
+            is_retry = step.failed and (visit is not None or step.action is None)
+            step.outcome = Outcome.STALE if is_retry else Outcome.UNKNOWN
+            step.advanced = visit is None and not step.failed
+        else:
+            if visit is not None and not self._literal:
+                step.outcome, step.novelty = Outcome.STALE, 0.0
+                step.drifting = self._drains(step, result)
+            else:
+                step.outcome = self.memory.appraise(step, result, self.steps)
+            step.advanced = step.outcome is not Outcome.STALE or excused
+            if step.action is not None and step.action.waits and step.outcome is Outcome.CHANGE:
+                step.outcome, step.advanced = Outcome.STALE, False
+        self._apply_declarations(step)
+        if step.advanced:
+            self._progress_at = step.index
+        self._count_visit(step, visit)
+        self._keep(step)
+        return self._window(self.steps)
+
+    def foresee(self, action: Action, step: Step) -> Window | None:
+        """The window if `step` got what its action got last time. Nothing is recorded."""
+        last = next(
+            (
+                old
+                for old in reversed(self.steps)
+                if old.action and old.action.digest == action.digest
+            ),
+            None,
+        )
+        if last is None:
+            return None
+        again = replace(
+            last,
+            span_id=step.span_id,
+            start_ns=step.start_ns,
+            end_ns=step.start_ns + last.end_ns - last.start_ns,
+            decided_ns=step.decided_ns,
+            asked_by=step.asked_by,
+            model_ns=step.model_ns,
+            hop=step.hop,
+            outcome=Outcome.UNKNOWN if last.outcome is Outcome.UNKNOWN else Outcome.STALE,
+            advanced=False,
+            progress=False if last.progress is False else None,
+        )
+        self._place(again)
+        self._count_visit(again, self._visited.get(again.attempt))
+        return self._window([*self.steps, again])
+
+    def _window(self, steps: list[Step]) -> Window:
+        latest = steps[-1]
+        return Window(steps, steps[-(latest.index - self._progress_at + 1) :], latest)
+
+    def _place(self, step: Step) -> None:
+        step.index = self._count
+        if not self.steps:
+            return
+        last = self.steps[-1]
+        together = (step.asked_by != "" and step.asked_by == last.asked_by) or (
+            step.decided_ns < last.end_ns and last.decided_ns < step.end_ns
+        )
+        step.turn = last.turn if together else last.turn + 1
+        step.idle_ns = max(0, step.start_ns - last.end_ns - step.model_ns)
+
+    def _appraise_speech(self, step: Step, text, excused: bool) -> None:
+        step.failed = step.pending = False  # An agent may speak of an error without having one.
+        if text is not None:
+            is_news, step.novelty = self.memory.hear(text)
+            step.substantial = len(text.words) >= _SHORT_MESSAGE
+            if step.outcome is Outcome.UNKNOWN:
+                step.outcome = Outcome.NEWS if is_news else Outcome.STALE
+        if excused and step.outcome is not Outcome.NEWS:
+            step.outcome = Outcome.CHANGE
+        step.advanced = step.outcome is not Outcome.STALE
+
+    def _drains(self, step: Step, result) -> bool:
+        """A call with no arguments that gives a fresh id each time may be working off a queue."""
+        return bool(result.stamps) and step.action is not None and not step.action.words
+
+    def _apply_declarations(self, step: Step) -> None:
+        if step.state is not None:
+            step.advanced = step.state not in self._states
+            self._states.update((step.state,))
+        if step.progress is not None:
+            step.advanced = step.progress
+
+    def _count_visit(self, step: Step, visit: _Visit | None) -> None:
+        if visit is None:
+            step.visits = step.visits_since_progress = 1
+            step.period = step.periodic_steps = 0
+            return
+        new_turn = visit.turn != step.turn
+        is_recent = visit.position >= self._progress_at
+        step.visits = visit.visits + new_turn
+        step.visits_since_progress = visit.visits_since_progress + new_turn if is_recent else 1
+        step.period = step.index - visit.position
+        last = self.steps[-1]
+        goes_on = last.period == step.period and (self._literal or self._progress_at < last.index)
+        step.periodic_steps = last.periodic_steps + 1 if goes_on else 1
+
+    def _keep(self, step: Step) -> None:
+        self._count += 1
+        self.steps.append(step)
+        self._step_bytes += _size_of(step)
+        if len(self.steps) > self._capacity:
+            self._step_bytes -= _size_of(self.steps.pop(0))
+        if step.attempt is not None:
+            visit = _Visit(step.index, step.turn, step.visits, step.visits_since_progress)
+            put(self._visited, step.attempt, visit, _VISITS_KEPT)
+
+
+def _size_of(step: Step) -> int:
+    words = 0 if step.action is None else len(step.action.words) + len(step.action.figures)
+    return _STEP_BYTES + (words + len(step.gist)) * _WORD_BYTES

@@ -1,0 +1,44 @@
+"""Make steps from content. The text stops here."""
+
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from otel_loopdetect.core.config import Config, tool_settings
+from otel_loopdetect.core.fingerprint import Action, Result, action_of, result_of
+from otel_loopdetect.core.step import Step, StepKind
+from otel_loopdetect.core.values import canonical
+
+_NAME_LENGTH = 200
+
+
+def call_step(config: Config, name: str, arguments: Any, result: Any, *, failed: bool) -> Step:
+    action = action_of(name, arguments, tool_settings(config, name).volatile_arguments)
+    return Step(StepKind.CALL, name[:_NAME_LENGTH], action, result_of(result), failed)
+
+
+def message_step(speaker: str, text: str | None) -> Step:
+    said = result_of(text)
+    return Step(StepKind.MESSAGE, speaker[:_NAME_LENGTH], _saying("", said), said)
+
+
+def handoff_step(agent: str, request: str | None, hop: int) -> Step:
+    said = result_of(request)
+    return Step(StepKind.HANDOFF, agent[:_NAME_LENGTH], _saying(agent, said), said, hop=hop)
+
+
+def state_digest(state: Any) -> int | None:
+    data = None if state is None else canonical(state)
+    return None if data is None else xxh3_64_intdigest(data)
+
+
+def addressed(agent: str, digest: int) -> int:
+    return xxh3_64_intdigest(agent.lower().encode(errors="replace"), digest)
+
+
+def _saying(listener: str, said: Result | None) -> Action | None:
+    if said is None:
+        return None
+    # An id in a request names what it is about, as it does in arguments.
+    figures = frozenset((*said.figures, *said.stamps))
+    return Action(addressed(listener, said.digest), figures.union(said.words), figures)

@@ -1,0 +1,1 @@
+"""Show findings to a person."""

@@ -1,0 +1,12 @@
+"""A chain of agent-to-agent hops passes its ceiling, whether or not it repeats."""
+
+from otel_loopdetect.core.config import Config
+from otel_loopdetect.rules.evidence import Evidence, Window
+
+
+def hop_ceiling(window: Window, config: Config) -> Evidence | None:
+    hop, threshold = window.latest.hop, config.hop_ceiling.threshold
+    if hop < threshold:
+        return None
+    steps = [step for step in window.steps if step.hop][-hop:]
+    return Evidence("hop_ceiling", steps, hop, threshold, "{name}: a chain of {count} hops")

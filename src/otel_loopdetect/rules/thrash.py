@@ -1,0 +1,50 @@
+"""The actions vary, but nothing new comes back or the declared state stands still."""
+
+from otel_loopdetect.core.config import Config
+from otel_loopdetect.core.step import Outcome, StepKind
+from otel_loopdetect.rules.evidence import Evidence, Window, turns
+from otel_loopdetect.rules.likeness import same_action
+from otel_loopdetect.rules.waiting import threshold_for
+
+
+def thrash(window: Window, config: Config) -> Evidence | None:
+    latest = window.latest
+    if latest.kind is StepKind.HANDOFF:
+        return None
+    if latest.state is not None or not config.progress_aware:
+        return _one_state(window, config)
+    recent = window.since_progress
+    steps = [
+        step
+        for step in recent
+        if step.outcome is Outcome.STALE and step.kind is not StepKind.HANDOFF
+    ]
+    if len(steps) < 2 or len({step.attempt for step in steps}) < 3:
+        return None
+    threshold = threshold_for(recent, config.thrash.threshold, config)
+    if turns(steps) < threshold:
+        return None
+    summary = "{name}: {count} varied steps in a row brought nothing new"
+    return Evidence("thrash", steps, turns(steps), threshold, summary)
+
+
+def _one_state(window: Window, config: Config) -> Evidence | None:
+    latest = window.latest
+    declared = latest.state is not None
+    if not declared and (latest.answer is None or latest.action is None):
+        return None
+    steps = []
+    for step in reversed(window.steps):
+        if declared and step.state is None:
+            continue
+        if step.standing != latest.standing:
+            break
+        steps.append(step)
+    steps.reverse()
+    if all(same_action(step, latest) for step in steps):
+        return None
+    threshold = threshold_for(steps, config.thrash.threshold, config)
+    if turns(steps) < threshold:
+        return None
+    summary = "{name}: {count} varied steps in a row left the state as it was"
+    return Evidence("thrash", steps, turns(steps), threshold, summary)

@@ -1,0 +1,64 @@
+"""Waiting that is meant raises a rule's threshold. It never exempts: a dead job is polled too."""
+
+from collections.abc import Sequence
+
+from otel_loopdetect.core.config import Config, tool_settings
+from otel_loopdetect.core.step import SECOND, Step
+
+_PAUSE_NS = 5 * SECOND
+_SLOW_CALL_NS = 10 * SECOND
+_GROWTH = 1.25
+_JITTER_NS = SECOND // 20
+
+
+def threshold_for(steps: Sequence[Step], usual: int, config: Config) -> int:
+    """The count at which these steps, from a loop's first to its latest, are flagged."""
+    latest = steps[-1]
+    overrides = tool_settings(config, latest.name)
+    if overrides.threshold is not None:
+        return overrides.threshold
+    if config.tools and any(tool_settings(config, step.name).poller for step in steps[-4:]):
+        return max(usual, config.waiting.poller_threshold)
+    if not config.progress_aware:
+        return usual
+    patient = max(usual, config.waiting.threshold)
+    if latest.failed and backs_off(steps):
+        return patient
+    if latest.drifting or _is_waiting(steps):
+        return max(usual, patient // 2) if latest.failed else patient
+    return usual
+
+
+def backs_off(steps: Sequence[Step]) -> bool:
+    waits = waits_between(steps)
+    if len(waits) < 2:
+        return False
+    # Jitter can shorten any one wait, so the later half is weighed against the earlier.
+    half = len(waits) // 2
+    earlier, later = sum(waits[:half]) / half, sum(waits[-half:]) / half
+    return later > earlier * _GROWTH + _JITTER_NS
+
+
+def waits_between(steps: Sequence[Step]) -> list[int]:
+    """The time between each failure and the next, less the model's and the tools' own."""
+    waits = []
+    waited = 0
+    for step in steps[1:]:
+        waited += step.idle_ns
+        if step.failed:
+            waits.append(waited)
+            waited = 0
+        elif step.action is not None and step.action.waits:
+            waited += step.end_ns - step.start_ns
+    return waits
+
+
+def _is_waiting(steps: Sequence[Step]) -> bool:
+    recent = steps[-4:]
+    if any(step.pending or (step.action is not None and step.action.waits) for step in recent):
+        return True
+    latest = steps[-1]
+    if not latest.failed and latest.end_ns - latest.start_ns >= _SLOW_CALL_NS:
+        return True
+    paused = sum(step.idle_ns >= _PAUSE_NS for step in steps[1:])
+    return paused > 0 and 4 * paused >= len(steps)
