@@ -22,7 +22,7 @@ from otel_loopdetect.readers import read_spans
 RECORDINGS = Path(__file__).parent.parent / "data/recordings"
 SAVED = Path(__file__).parent / "data"
 # The runs that save_from_backends.py has put through the real Jaeger and Phoenix.
-SAVED_RUNS = ("langgraph_openinference/retry_storm", "pydantic_ai/exact_loop")
+SAVED_RUNS = ("langgraph_openinference/retry_storm_bad_args", "pydantic_ai/exact_loop")
 
 
 def read(*paths):

@@ -105,6 +105,12 @@ def parent_id(written: Any) -> str:
     return digits if digits != "0000000000000000" else ""
 
 
+def valid_time(nanoseconds: int) -> int:
+    if not 0 <= nanoseconds < 2**64:
+        raise ValueError("its time is out of range")
+    return nanoseconds
+
+
 def text_of(value: Any) -> str:
     return value if type(value) is str else ""
 
@@ -160,11 +166,11 @@ def _value_of(typed: dict[str, Any], depth: int) -> Any:
 
 def _nanoseconds(written: Any) -> int:
     try:
-        return int(written or 0)
+        return valid_time(int(written or 0))
     except MALFORMED:
         pass
     try:
-        return int(float(written))
+        return valid_time(int(float(written)))
     except MALFORMED:
         raise ValueError("its time is not a number of nanoseconds") from None
 

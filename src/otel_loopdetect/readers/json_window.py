@@ -18,6 +18,8 @@ _PARSED_AT_ONCE = 4 * limits.MIB
 # Deep enough that a pruned value is dropped as too deep, and never compared as if it were whole.
 _PRUNED_BELOW = 6 * limits.DEEPEST_VALUE
 _LONGEST_LITERAL = len(r"\ud83d\ude00")
+_FIRST_PROBE = 512
+_LAST_WORD = re.compile(r'[^\s,\]}"]{0,16}+\s*+\Z')
 _MEMBER = re.compile(rf"[\s,]*+({STRING})\s*+:\s*+")
 _BRACKET = re.compile(rf"{STRING}|(?P<cut>\"|\n\{{)|(?P<open>[\[{{])|(?P<close>[\]}}])")
 
@@ -46,6 +48,7 @@ class Window:
         self.offset = 0  # of the window in the whole text
         self.ended = False
         self._stream = stream
+        self._has_broken = False
         self._line = 1
         self._line_start = 0
 
@@ -75,7 +78,9 @@ class Window:
         pruned = False
         while True:
             try:
-                return self._value_at(self.index)
+                if self._has_broken:
+                    self._probe()
+                return _value_at(self.text, self.index)
             except json.JSONDecodeError as error:
                 self._widen_or_fail(error, is_list)
             except RecursionError:
@@ -98,25 +103,29 @@ class Window:
         except orjson.JSONDecodeError:
             return None
 
-    def _value_at(self, index: int) -> tuple[Any, int]:
-        try:
-            return _decode(self.text, index)
-        except json.JSONDecodeError:
-            raise
-        except ValueError:
-            return _decode_long_numbers(self.text, index)
+    def _probe(self) -> None:
+        """Look for a fault in short slices, as an error counts the lines of all the text before it.
+
+        Without this, a file with many broken lines takes minutes.
+        """
+        size = _FIRST_PROBE
+        while self.index + size < len(self.text):
+            try:
+                _value_at(self.text[self.index : self.index + size], 0)
+                return
+            except json.JSONDecodeError as error:
+                if not _ran_out(error):
+                    raise Broken(_cause(error), self.index + error.pos) from None
+            size *= 8
 
     def _widen_or_fail(self, error: json.JSONDecodeError, is_list: Callable[[str], bool]) -> None:
-        ran_out = error.msg.startswith("Unterminated") or (
-            error.pos >= len(self.text) - _LONGEST_LITERAL
-        )
-        if self.ended or not ran_out:
+        if self.ended or not _ran_out(error):
+            self._has_broken = True
             cut_off = self.ended and (
                 error.msg.startswith("Unterminated")
-                or re.fullmatch(r'[^,\]}"]*', self.text[error.pos : error.pos + 256]) is not None
+                or _LAST_WORD.match(self.text, error.pos) is not None
             )
-            cause = error.msg.removesuffix(" at").replace("Invalid control character", "Line break")
-            raise Broken(cause[0].lower() + cause[1:], error.pos, cut_off=cut_off) from None
+            raise Broken(_cause(error), error.pos, cut_off=cut_off) from None
         if len(self.text) - self.index >= _PARSED_AT_ONCE and is_list(self._unfinished_key()):
             raise LongList from None
         self._widen()
@@ -134,7 +143,7 @@ class Window:
         index = self.index + 1
         while member := _MEMBER.match(self.text, index):
             try:
-                _, index = self._value_at(member.end())
+                _, index = _value_at(self.text, member.end())
             except (json.JSONDecodeError, RecursionError):
                 return member[1][1:-1]
         return ""
@@ -177,3 +186,24 @@ class Window:
         if last_break < 0:
             return self._line, self._line_start
         return self._line + self.text.count("\n", 0, index), self.offset + last_break + 1
+
+
+def _value_at(text: str, index: int) -> tuple[Any, int]:
+    try:
+        return _decode(text, index)
+    except json.JSONDecodeError:
+        raise
+    except ValueError:
+        return _decode_long_numbers(text, index)
+
+
+def _ran_out(error: json.JSONDecodeError) -> bool:
+    """Whether more text might put it right."""
+    return error.msg.startswith("Unterminated") or error.pos >= len(error.doc) - _LONGEST_LITERAL
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    cause = error.msg.removesuffix(" at")
+    if error.doc.startswith("\n", error.pos):
+        return "the line ends too soon"
+    return cause[0].lower() + cause[1:]

@@ -104,7 +104,8 @@ def _restored(observation: Object, metadata: Object, kept: Object) -> Object:
         if "contents" in mapping(parsed(given)):
             return under(f"{_ADK}llm_request", f"{_ADK}llm_response")
     if _OPENINFERENCE_KIND in kept:
-        return under("input.value", "output.value")
+        counts = ("llm.token_count.prompt", "llm.token_count.completion")
+        return under("input.value", "output.value") | _usage(observation, *counts)
     if kept.get("ai.operationId") == "ai.toolCall":
         return under("ai.toolCall.args", "ai.toolCall.result")
     if "ai.operationId" in kept:
@@ -132,7 +133,7 @@ def _vercel_model(given: Any, answer: Any, kept: Object) -> Object:
 def _translated(
     observation: Object, metadata: Object, kept: Object, given: Any, answer: Any
 ) -> Object:
-    name, agent = text_of(observation.get("name")), text_of(metadata.get("lc_agent_name"))
+    name, agent = text_of(observation.get("name")), text_of(parsed(metadata.get("lc_agent_name")))
     operation = kept.get(_OPERATION) or _OPERATIONS.get(observation["type"])
     reply = mapping(parsed(answer))
     call_id = (mapping(reply.get("kwargs")) or reply).get("tool_call_id")
@@ -151,26 +152,24 @@ def _translated(
     if operation == "execute_tool":
         return common | {
             "gen_ai.tool.name": name.removeprefix("execute_tool "),
-            "gen_ai.tool.call.id": as_text(call_id),
+            "gen_ai.tool.call.id": as_text(call_id or parsed(metadata.get("tool_call_id"))),
             # LangChain's input is a Python repr, and its metadata has the arguments themselves.
-            "gen_ai.tool.call.arguments": as_text(metadata.get("inputs", given)),
+            "gen_ai.tool.call.arguments": as_text(metadata.get("inputs") or given),
             "gen_ai.tool.call.result": as_text(answer),
         }
-    return (
-        common
-        | _usage(observation)
-        | {"gen_ai.input.messages": _prompt(given), "gen_ai.output.messages": _reply(answer)}
-    )
+    counts = _usage(observation, "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")
+    messages = {"gen_ai.input.messages": _prompt(given), "gen_ai.output.messages": _reply(answer)}
+    return common | counts | messages
 
 
-def _usage(observation: Object) -> Object:
+def _usage(observation: Object, input_key: str, output_key: str) -> Object:
     usage = mapping(parsed(observation.get("usageDetails"))) or mapping(observation.get("usage"))
-    tokens = {}
-    for side in ("input", "output"):
+
+    def total(side: str) -> int | None:
         # Cached and reasoning tokens are listed apart, as "input_cache_read" and the like.
-        counts = [count for key, count in usage.items() if key.partition("_")[0] == side]
-        tokens[f"gen_ai.usage.{side}_tokens"] = sum(map(count_of, counts)) or None
-    return tokens
+        return sum(count_of(usage[key]) for key in usage if key.partition("_")[0] == side) or None
+
+    return {input_key: total("input"), output_key: total("output")}
 
 
 def _prompt(given: Any) -> str | None:
@@ -198,7 +197,9 @@ def _offers_a_tool(message: Object) -> bool:
 def _lifted(message: Object) -> Object:
     extra = mapping(message.get("additional_kwargs"))
     keys = ("tool_calls", "tool_call_id")
-    return message | {key: extra[key] for key in keys if extra.get(key) and not message.get(key)}
+    lifted = message | {key: extra[key] for key in keys if extra.get(key) and not message.get(key)}
+    # The JavaScript handler gives a tool's message the tool's name for a role.
+    return lifted | {"role": "tool"} if lifted.get("tool_call_id") else lifted
 
 
 FORMAT = JsonFormat(

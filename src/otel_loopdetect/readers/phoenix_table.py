@@ -5,6 +5,7 @@ import csv
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import chain
 from typing import IO, Any
 
 from otel_loopdetect.core.span import SpanRecord
@@ -13,7 +14,10 @@ from otel_loopdetect.readers import limits, phoenix
 from otel_loopdetect.readers.limits import Refused
 from otel_loopdetect.readers.notes import Notes
 
-_HEADER = re.compile(rf'\s*(?:[^\n{{]*?([,;\t]))?"?{re.escape(phoenix.TRACE_COLUMN)}"?([,;\t\r\n])')
+_HEADER = re.compile(
+    rf'^(?:[^\n]*?[,;\t])?[ "]*{re.escape(phoenix.TRACE_COLUMN)}[ "]*[,;\t\r\n]',
+    re.IGNORECASE | re.MULTILINE,
+)
 # pandas writes a list or a dict as its Python repr. A text in these columns only looks like one.
 _TEXT_COLUMNS = (".value", "name", "status_message")
 _LONGEST_REPR = 4 * limits.MIB
@@ -28,31 +32,38 @@ def refuse_parquet(head: bytes) -> None:
 
 
 def is_csv(head: str) -> bool:
-    return _HEADER.match(head) is not None
+    """Title rows may come before the header, but JSON may not."""
+    return _HEADER.search(head.partition("{")[0].replace("\r", "\n")) is not None
 
 
 def records_in_csv(text: IO[str], notes: Notes) -> Iterator[SpanRecord]:
     lines = _lines(text)
-    header = next(line for line in lines if line.strip())
-    delimiter = max(",;\t", key=header.count)
+    header = next((line for line in lines if _HEADER.match(line)), "")
     csv.field_size_limit(max(csv.field_size_limit(), limits.LARGEST_SPAN))
-    columns = next(csv.reader([header], delimiter=delimiter))
-    number = 1
+    rows = csv.reader(
+        chain([header], lines),
+        delimiter=max(",;\t", key=header.count),
+        skipinitialspace=True,
+        strict=True,
+    )
+    number = 0
     try:
-        for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, strict=True), 2):
-            if not any(cell.strip() for cell in cells) or cells == columns:
+        titles = next(rows)
+        columns = [title.strip().lower() for title in titles]
+        for number, cells in enumerate(rows, 1):
+            if not any(cell.strip() for cell in cells) or cells == titles:
                 continue
             try:
                 record = _record(columns, cells)
             except MALFORMED as error:
-                notes.add(f"row {number}: skipped a span that cannot be read ({error})")
+                notes.add(f"data row {number}: skipped a span that cannot be read ({error})")
             else:
                 notes.confirm_trace()
                 yield record
     except csv.Error as error:
         if next(lines, None) is not None:
-            raise Refused(f"row {number + 1}: broken CSV ({error})") from None
-        notes.add(f"row {number + 1}: the last row is cut off, and was skipped")
+            raise Refused(f"data row {number + 1}: broken CSV ({error})") from None
+        notes.add(f"data row {number + 1}: the last row is cut off, and was skipped")
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
@@ -65,7 +76,7 @@ def _lines(text: IO[str]) -> Iterator[str]:
 def _record(columns: list[str], cells: list[str]) -> SpanRecord:
     if len(cells) < len(columns) or any(cells[len(columns) :]):
         raise ValueError(f"it has {len(cells)} cells for {len(columns)} columns")
-    row = zip(map(str.strip, columns), cells, strict=False)
+    row = zip(columns, cells, strict=False)
     return phoenix.record_of({column: _value(column, cell) for column, cell in row if cell})
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from otel_loopdetect.core.span import SpanEvent
-from otel_loopdetect.otlp.json_spans import text_of
+from otel_loopdetect.otlp.json_spans import text_of, valid_time
 from otel_loopdetect.readers import limits
 from otel_loopdetect.readers.json_format import Object
 
@@ -23,15 +23,15 @@ def nanoseconds(time: Any) -> int:
     if isinstance(time, str) and _NUMBER.fullmatch(time):
         time = int(time) if time.isdigit() else float(time)
     if isinstance(time, int | float):
-        # Any date from 1973 to 5138 has one reading.
+        # Any date after 1973 has only one reading.
         scale = next((10**power for power in (9, 6, 3) if time * 10**power < 1e20), 1)
-        return round(time * scale)
+        return valid_time(round(time * scale))
     try:
         moment = datetime.fromisoformat(time.strip().removesuffix(" UTC"))
     except (AttributeError, ValueError):
         raise ValueError("its time is neither ISO 8601 nor a number") from None
     since = moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH
-    return since // timedelta(microseconds=1) * 1000
+    return valid_time(since // timedelta(microseconds=1) * 1000)
 
 
 def microsecond_times(start: Any, duration: Any) -> tuple[int, int]:
@@ -40,7 +40,7 @@ def microsecond_times(start: Any, duration: Any) -> tuple[int, int]:
         start, duration = int(float(start or 0)), int(float(duration or 0))
     except (OverflowError, TypeError, ValueError):
         raise ValueError("its time is not a number of microseconds") from None
-    return start * 1000, (start + duration) * 1000
+    return valid_time(start * 1000), valid_time((start + max(duration, 0)) * 1000)
 
 
 def is_missing(value: Any) -> bool:
