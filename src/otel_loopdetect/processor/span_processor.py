@@ -108,7 +108,7 @@ class LoopDetectProcessor(SpanProcessor):
 
     def _examine(self, span: Span, end_ns: int) -> Annotation | None:
         # The garbage collector or a signal handler can end a span in the middle of our work on
-        # another. Going on would wait for a lock that this very thread holds.
+        # another. Going on would enter the detector while its state is half updated.
         thread, busy = threading.get_ident(), self._busy_threads
         if thread in busy:
             return None
