@@ -8,6 +8,7 @@ from otel_loopdetect.core.finding import Finding
 Value = str | bool | int | float | Sequence[str]
 
 FINDING_EVENT = "loopdetect.finding"
+GUARD_EVENT = "loopdetect.guard"
 DETECTED = "loopdetect.detected"
 ID = "loopdetect.id"
 KIND = "loopdetect.kind"
@@ -18,6 +19,8 @@ STATE = "loopdetect.state"
 PROGRESS = "loopdetect.progress"
 # Set by the guard on the span of a call that it refused, which is therefore not a step.
 REFUSED = "loopdetect.refused"
+# Opens what the guard hands the model in place of a result.
+REFUSAL_PREFIX = "[loopdetect]"
 
 _EVENT_FIELDS = (
     "id",

@@ -55,6 +55,25 @@ class Limits:
     idle_seconds: int = bounded(86_400, low=1)
 
 
+@dataclass(frozen=True, slots=True)
+class GuardSettings:
+    mode: Literal["enforce", "observe", "off"] = "enforce"
+    chances: int = bounded(3, low=0)
+    cooldown: int = bounded(1, low=1)
+    max_cooldown: int = bounded(8, low=1)
+    backoff_seconds: float = bounded(5, low=0, high=86_400)
+
+
+@dataclass(frozen=True, slots=True)
+class SemanticSettings:
+    enabled: bool = False
+    model_folder: str = ""
+    novelty_floor: float = bounded(0.25, low=0, high=1)
+    window: int = bounded(16, low=1, high=1000)
+    loop_steps: int = bounded(3, low=2, high=1000)
+    stale_steps: int = bounded(6, low=2, high=1000)
+
+
 _PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "strict": {
@@ -92,6 +111,8 @@ class Config:
     waiting: WaitingSettings = WaitingSettings()
     attributes: AttributeNames = AttributeNames()
     limits: Limits = Limits()
+    guard: GuardSettings = GuardSettings()
+    semantic: SemanticSettings = SemanticSettings()
     tools: tuple[tuple[str, ToolSettings], ...] = ()
 
     def __init__(self, *, preset: str = "default", **settings: Any) -> None:
