@@ -19,7 +19,7 @@ exporters:
       insecure: true
     compression: none
     # The sidecar answers only once the backend has.
-    timeout: 40s
+    timeout: 30s
     retry_on_failure:
       initial_interval: 1s
       # The default gives up, and drops the spans, after five minutes.

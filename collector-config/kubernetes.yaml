@@ -35,7 +35,7 @@ spec:
             - serve
             - --grpc=127.0.0.1:4317
             # The kubelet and Prometheus come in by the pod's address. So can other senders:
-            # fence this port with a NetworkPolicy or a bearer token.
+            # fence this port with a NetworkPolicy or a bearer token (LOOPDETECT_TOKEN).
             - --http=0.0.0.0:4318
             - --forward=grpc://otel-collector.observability:4317
           ports:

@@ -31,7 +31,7 @@ exporters:
         tls:
           insecure: true
         compression: none
-        timeout: 40s
+        timeout: 30s
         retry_on_failure:
           initial_interval: 1s
           max_elapsed_time: 0

@@ -21,14 +21,16 @@ processors:
   tail_sampling:
     # Releases a trace as soon as it is flagged, while the loop is still running.
     sampling_strategy: span-ingest
-    # Counted from a trace's first span. A loop found later than this is dropped, so keep it
-    # above your longest run. The default is 30 s.
+    # Counted from a trace's first span. A loop found later loses the spans held until then,
+    # so keep this above your longest run. The default is 30 s.
     decision_wait: 30m
     # At least the new traces a second x decision_wait: here, 55 a second.
     num_traces: 100000
     decision_cache:
       # So that the rest of a long loop follows its beginning.
       sampled_cache_size: 500000
+      # Remembering drops would lose the whole of a loop that is found after decision_wait.
+      non_sampled_cache_size: 0
     policies:
       - name: loops
         type: boolean_attribute
@@ -47,7 +49,7 @@ exporters:
     tls:
       insecure: true
     compression: none
-    timeout: 40s
+    timeout: 30s
     retry_on_failure:
       initial_interval: 1s
       max_elapsed_time: 0

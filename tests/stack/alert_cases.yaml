@@ -1,0 +1,57 @@
+# For `promtool test rules`. A sample a minute.
+rule_files: [../../collector-config/prometheus-alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a loop raises the alert, which clears ten minutes later
+    interval: 1m
+    input_series:
+      - series: loopdetect_findings_total{job="sidecar", instance="a", kind="repeat", severity="loop"}
+        values: 0+0x19 1+0x30
+    alert_rule_test:
+      - {eval_time: 19m, alertname: AgentLoopDetected, exp_alerts: []}
+      - eval_time: 20m
+        alertname: AgentLoopDetected
+        exp_alerts: &repeat
+          - exp_labels: {job: sidecar, kind: repeat, severity: warning}
+            exp_annotations:
+              summary: An agent was stuck in a loop (repeat) in the last 10 minutes.
+              description: Search your traces for the span attribute loopdetect.detected = true.
+      - {eval_time: 31m, alertname: AgentLoopDetected, exp_alerts: []}
+
+  - name: a loop found before the first scrape raises it too
+    interval: 1m
+    input_series:
+      - series: loopdetect_findings_total{job="sidecar", instance="a", kind="repeat", severity="loop"}
+        values: _x20 1+0x30
+    alert_rule_test:
+      - {eval_time: 21m, alertname: AgentLoopDetected, exp_alerts: *repeat}
+      - {eval_time: 31m, alertname: AgentLoopDetected, exp_alerts: []}
+
+  - name: warnings, a restart and a gap in scraping do not
+    interval: 1m
+    input_series:
+      - series: loopdetect_findings_total{job="sidecar", instance="a", kind="repeat", severity="warning"}
+        values: 0+1x60
+      - series: loopdetect_findings_total{job="sidecar", instance="a", kind="cycle", severity="loop"}
+        values: 3+0x37 0+0x20
+      - series: loopdetect_findings_total{job="sidecar", instance="b", kind="cycle", severity="loop"}
+        values: 3+0x15 _x20 3+0x20
+    alert_rule_test:
+      - {eval_time: 40m, alertname: AgentLoopDetected, exp_alerts: []}
+
+  - name: forward errors alert once they last, and a blip does not
+    interval: 1m
+    input_series:
+      - series: loopdetect_forward_errors_total{job="sidecar", instance="a"}
+        values: 0+2x20
+      - series: loopdetect_forward_errors_total{job="sidecar", instance="b"}
+        values: 0+0x7 9+0x12
+    alert_rule_test:
+      - {eval_time: 4m, alertname: LoopdetectCannotForward, exp_alerts: []}
+      - eval_time: 9m
+        alertname: LoopdetectCannotForward
+        exp_alerts:
+          - exp_labels: {job: sidecar, instance: a, severity: critical}
+            exp_annotations:
+              summary: The sidecar at a is failing to deliver spans.
+              description: Check its next hop. Senders keep the spans only while their queues last.
