@@ -6,10 +6,12 @@ from otel_loopdetect import scan
 from tests.readers import writers
 
 RUNS = [
-    *writers.SAVED_RUNS,
+    "langgraph_openinference/retry_storm_bad_args",
+    "pydantic_ai/exact_loop",
     "google_adk_legacy/exact_loop",
     "langgraph_openllmetry/exact_loop",
     "openai_openinference/exact_loop",
+    "strands/exact_loop",
     "vercel_ai_v6/exact_loop",
 ]
 
@@ -53,6 +55,13 @@ def test_saved_from_a_real_backend(run, shape):
 
     assert writers.read(file)[1] == []
     assert verdict(file) == verdict(writers.recording(run))
+
+
+@pytest.mark.parametrize("write", [writers.console, writers.zipkin, writers.langfuse_lines])
+def test_a_history_that_overflowed_the_attribute_limit(save, write):
+    run = "openai_openinference/exact_loop_late"
+
+    assert verdict(save(write(writers.sdk_spans(run)))) == verdict(writers.recording(run))
 
 
 def test_a_trace_split_over_files_of_different_formats_is_one_trace(spans, save, tmp_path):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from google.protobuf import json_format
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.exporter.otlp.json.file.trace_exporter import FileSpanExporter
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.exporter.zipkin.json.v2 import JsonV2Encoder
@@ -22,7 +23,11 @@ from otel_loopdetect.readers import read_spans
 RECORDINGS = Path(__file__).parent.parent / "data/recordings"
 SAVED = Path(__file__).parent / "data"
 # The runs that save_from_backends.py has put through the real Jaeger and Phoenix.
-SAVED_RUNS = ("langgraph_openinference/retry_storm_bad_args", "pydantic_ai/exact_loop")
+SAVED_RUNS = (
+    "langgraph_openinference/retry_storm_bad_args",
+    "pydantic_ai/exact_loop",
+    "pydantic_ai_no_content/healthy_handoff",
+)
 
 
 def read(*paths):
@@ -39,6 +44,11 @@ def sdk_spans(name):
     def context(record, span_id):
         return SpanContext(int(record.trace_id, 16), int(span_id, 16), is_remote=False)
 
+    def attributes(record):
+        bounded = BoundedAttributes(attributes=record.attributes)
+        bounded.dropped = record.dropped_attributes
+        return bounded
+
     resource = Resource({"service.name": "agent"})
     return [
         ReadableSpan(
@@ -46,7 +56,7 @@ def sdk_spans(name):
             context(record, record.span_id),
             context(record, record.parent_id) if record.parent_id else None,
             resource,
-            record.attributes,
+            attributes(record),
             [Event(event.name, event.attributes, record.end_ns) for event in record.events],
             status=Status(StatusCode.ERROR, record.status_message) if record.failed else Status(),
             start_time=record.start_ns,
@@ -161,6 +171,10 @@ def _observation(span):
     }
     pairs = [[kept.pop(key, None) for key in pair] for pair in _LANGFUSE_CONTENT]
     given, answer = next((pair for pair in pairs if set(pair) - {None, "{}"}), (None, None))
+    if span.events and span.events[-1].name == "gen_ai.choice":
+        *heard, choice = span.events
+        given = [{"role": each.name.split(".")[1], **each.attributes} for each in heard]
+        answer = dict(choice.attributes)
     kinds = ("openinference.span.kind", "gen_ai.operation.name", "ai.operationId")
     kind = next((kept[key] for key in kinds if key in kept), None)
     scope = {"name": span.instrumentation_scope.name}

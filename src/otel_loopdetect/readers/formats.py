@@ -28,6 +28,7 @@ JSON_FORMATS: tuple[JsonFormat, ...] = (
     phoenix.FORMAT,
     langfuse.FORMAT,
 )
+_SDK_ATTRIBUTE_LIMIT = 128
 _NAMES = ["OTLP protobuf", *(name for format_ in JSON_FORMATS for name in format_.names)]
 ADVICE = f"The formats read are {', '.join(_NAMES[:-1])} and {_NAMES[-1]}, plain or gzip."
 
@@ -41,5 +42,12 @@ def records_in(content: Content, notes: Notes) -> Iterator[SpanRecord]:
     errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
     text = io.TextIOWrapper(content.buffered(), encoding, errors)
     if phoenix_table.is_csv(content.head.decode(encoding, "replace")):
-        return phoenix_table.records_in_csv(text, notes)
-    return spans_in_text(text, JSON_FORMATS, notes)
+        return map(_with_overflow, phoenix_table.records_in_csv(text, notes))
+    return map(_with_overflow, spans_in_text(text, JSON_FORMATS, notes))
+
+
+def _with_overflow(record: SpanRecord) -> SpanRecord:
+    """Most formats lose the count of dropped attributes, so a cut history would look whole."""
+    if len(record.attributes) == _SDK_ATTRIBUTE_LIMIT and not record.dropped_attributes:
+        record.dropped_attributes = 1
+    return record

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.core.span import SpanEvent, SpanRecord
 from otel_loopdetect.otlp.json_spans import (
     SPAN_DIGITS,
     TRACE_DIGITS,
@@ -77,7 +77,10 @@ def _read(found: Object, around: Surroundings) -> Iterator[SpanRecord]:
     if record.failed:
         record.status_message = text_of(observation.get("statusMessage"))
     kept = _kept_attributes(metadata)
-    restored = _restored(observation, metadata, kept)
+    given, answer = (_content(observation.get(key)) for key in ("input", "output"))
+    if _OPERATION in kept and (events := _message_events(parsed(given), parsed(answer))):
+        record.events, given, answer = events, None, None
+    restored = _restored(observation, metadata, kept, given, answer)
     record.attributes = {key: value for key, value in restored.items() if value is not None} | kept
     yield record
 
@@ -91,8 +94,17 @@ def _kept_attributes(metadata: Object) -> Object:
     return retyped({key: text for key, text in texts.items() if text is not None})
 
 
-def _restored(observation: Object, metadata: Object, kept: Object) -> Object:
-    given, answer = (_content(observation.get(key)) for key in ("input", "output"))
+def _message_events(given: Any, answer: Any) -> list[SpanEvent]:
+    """Content that was in span events, as Strands writes it."""
+    if not isinstance(mapping(answer).get("message"), str):
+        return []
+    events = [SpanEvent(f"gen_ai.{each.get('role')}.message", each) for each in objects(given)]
+    return [*events, SpanEvent("gen_ai.choice", answer)]
+
+
+def _restored(
+    observation: Object, metadata: Object, kept: Object, given: Any, answer: Any
+) -> Object:
     is_tool = observation["type"] == "TOOL" or kept.get(_OPERATION) == "execute_tool"
 
     def under(input_key: str, output_key: str) -> Object:
@@ -104,6 +116,10 @@ def _restored(observation: Object, metadata: Object, kept: Object) -> Object:
         if "contents" in mapping(parsed(given)):
             return under(f"{_ADK}llm_request", f"{_ADK}llm_response")
     if _OPENINFERENCE_KIND in kept:
+        history = mapping(parsed(given)).get("messages")
+        if kept[_OPENINFERENCE_KIND] == "LLM" and history and isinstance(history, list):
+            # Python reprs of messages hide their roles: the whole history would pass for news.
+            given = None if isinstance(history[-1], str) else given
         counts = ("llm.token_count.prompt", "llm.token_count.completion")
         return under("input.value", "output.value") | _usage(observation, *counts)
     if kept.get("ai.operationId") == "ai.toolCall":
@@ -154,12 +170,24 @@ def _translated(
             "gen_ai.tool.name": name.removeprefix("execute_tool "),
             "gen_ai.tool.call.id": as_text(call_id or parsed(metadata.get("tool_call_id"))),
             # LangChain's input is a Python repr, and its metadata has the arguments themselves.
-            "gen_ai.tool.call.arguments": as_text(metadata.get("inputs") or given),
-            "gen_ai.tool.call.result": as_text(answer),
+            "gen_ai.tool.call.arguments": as_text(
+                metadata.get("inputs") or _only_part(given, "tool_call", "arguments")
+            ),
+            "gen_ai.tool.call.result": as_text(
+                _only_part(answer, "tool_call_response", "response")
+            ),
         }
     counts = _usage(observation, "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")
     messages = {"gen_ai.input.messages": _prompt(given), "gen_ai.output.messages": _reply(answer)}
     return common | counts | messages
+
+
+def _only_part(content: Any, kind: str, key: str) -> Any:
+    """A tool's arguments or result may be wrapped in a message, with an id that never repeats."""
+    match parsed(content):
+        case [{"parts": [{"type": found} as part]}] if found == kind:
+            return part.get(key)
+    return content
 
 
 def _usage(observation: Object, input_key: str, output_key: str) -> Object:

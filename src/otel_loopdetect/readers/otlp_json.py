@@ -20,9 +20,9 @@ def _claims(found: Object, around: Surroundings) -> bool:
 
 def _read(found: Object, around: Surroundings) -> Iterator[SpanRecord]:
     for record in _records(found, around):
-        if phoenix.KIND in record.attributes and "metadata" not in record.attributes:
-            record.attributes = dict(record.attributes)
-            phoenix.gather_metadata(record.attributes)
+        # Phoenix does not store the scope, which every OpenInference instrumentation sets.
+        if not record.scope and phoenix.KIND in record.attributes:
+            record.attributes = phoenix.as_sent(dict(record.attributes))
         yield record
 
 

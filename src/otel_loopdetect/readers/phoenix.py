@@ -28,6 +28,24 @@ from otel_loopdetect.readers.values import (
 TRACE_COLUMN = "context.trace_id"
 _SPAN_COLUMN = "context.span_id"
 KIND = "openinference.span.kind"
+_GENAI_KEYS = (
+    "gen_ai.operation.name",
+    "gen_ai.request.model",
+    "gen_ai.tool.name",
+    "gen_ai.output.messages",
+)
+_GENAI_CONTENT = (
+    "gen_ai.input.messages",
+    "gen_ai.output.messages",
+    "gen_ai.system_instructions",
+    "gen_ai.tool.call.arguments",
+    "gen_ai.tool.call.result",
+    "gen_ai.prompt.0",
+    "gen_ai.completion.0",
+    "gcp.vertex.agent.llm_request",
+)
+# Not "output.value", which Phoenix makes up from the name of the model.
+_OPENINFERENCE_CONTENT = ("input.value", "llm.input_messages", "llm.output_messages")
 # These are one JSON text on a span, however Phoenix has taken them apart.
 _WHOLE_VALUES = (
     "metadata",
@@ -59,11 +77,22 @@ def record_of(row: Object) -> SpanRecord:
     )
 
 
-def gather_metadata(flat: Object) -> None:
-    """Phoenix's API spreads this one attribute over many keys, in its OTLP answers too."""
+def as_sent(flat: Object) -> Object:
+    """Undo what Phoenix does to a span's attributes, which shows in its OTLP files too."""
     spread = [key for key in flat if key.startswith("metadata.")]
     if spread and "metadata" not in flat:
         flat["metadata"] = as_text({key.removeprefix("metadata."): flat.pop(key) for key in spread})
+    # Phoenix adds a rough OpenInference copy to a GenAI span, in which withheld content looks
+    # like empty content. Without its kind, the copy is not read.
+    if not flat.keys().isdisjoint(_GENAI_KEYS) and (
+        _has_any(flat, _GENAI_CONTENT) or not _has_any(flat, _OPENINFERENCE_CONTENT)
+    ):
+        flat.pop(KIND, None)
+    return flat
+
+
+def _has_any(flat: Object, prefixes: tuple[str, ...]) -> bool:
+    return any(key.startswith(prefixes) for key in flat)
 
 
 def _claims(found: Object, around: Surroundings) -> bool:
@@ -107,11 +136,10 @@ def _attributes(row: Object) -> Object:
     for key, value in nested.items():
         if isinstance(value, str) or is_shallow(value):
             _flatten(key, value, flat)
-    gather_metadata(flat)
     kind = text_of(row.get("span_kind")).upper()
     if kind not in ("", "UNKNOWN"):
         flat.setdefault(KIND, kind)
-    return retyped(flat)
+    return as_sent(retyped(flat))
 
 
 def _flatten(key: str, value: Any, flat: Object) -> None:

@@ -5,6 +5,8 @@ from otel_loopdetect.otlp.json_spans import count_of, text_of
 from otel_loopdetect.readers.json_format import Object
 from otel_loopdetect.readers.values import retyped
 
+_ADDED_TAGS = ("otel.", "span.kind", "internal.span.format")
+
 
 def apply_tags(record: SpanRecord, tags: Object) -> SpanRecord:
     status = text_of(tags.pop("otel.status_code", "")).upper()
@@ -17,5 +19,6 @@ def apply_tags(record: SpanRecord, tags: Object) -> SpanRecord:
         record.status_message = text_of(error)
     record.dropped_attributes = count_of(tags.pop("otel.dropped_attributes_count", 0))
     record.scope = text_of(tags.get("otel.scope.name") or tags.get("otel.library.name"))
-    record.attributes = retyped(tags)
+    own = {key: value for key, value in tags.items() if not key.startswith(_ADDED_TAGS)}
+    record.attributes = retyped(own)
     return record
