@@ -70,12 +70,12 @@ def test_the_obvious_line_still_removes_the_vendors_exporter_as_the_docs_warn(ve
     assert receiver.spans == []
 
 
-def test_with_logfires_tail_sampling_the_processor_goes_on_the_provider(receiver):
+def test_logfires_tail_sampling_changes_nothing(receiver):
     setup = (
-        "import logfire; from opentelemetry import trace\n"
+        "import logfire\n"
         "keep_at_the_end = lambda info: float(info.event == 'end' and not info.span.parent)\n"
-        "logfire.configure(sampling=logfire.SamplingOptions(tail=keep_at_the_end))\n"
-        "trace.get_tracer_provider().add_span_processor(ours)"
+        "sampling = logfire.SamplingOptions(tail=keep_at_the_end)\n"
+        "logfire.configure(sampling=sampling, additional_span_processors=[ours])"
     )
 
     run(receiver, "logfire", "-c", program(setup))

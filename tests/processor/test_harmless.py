@@ -142,6 +142,7 @@ def test_planted_secrets_appear_in_nothing_that_we_emit(caplog):
     processor = LoopDetectProcessor(on_finding=findings.append)
 
     def delegate(agent):
+        agent.say(f"The writer will know {SECRET}")
         with agent.delegate("writer", f"Use {SECRET}"):
             agent.say(f"I cannot use {SECRET}")
 
