@@ -1,31 +1,39 @@
 """Spans in, annotations out: the one path that the processor, the sidecar and `scan` share."""
 
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
 from otel_loopdetect import schema
+from otel_loopdetect.annotator import Annotator
 from otel_loopdetect.assemble.agents import FindSpan
-from otel_loopdetect.assemble.assembler import Assembler
+from otel_loopdetect.assemble.assembler import assemble
+from otel_loopdetect.assemble.backlog import Backlog, after_holes
 from otel_loopdetect.assemble.blind_spots import blind_spots
+from otel_loopdetect.assemble.order import by_trace, in_end_order
 from otel_loopdetect.assemble.runs import RunTable, TrackedRun
+from otel_loopdetect.assemble.state import RunState
 from otel_loopdetect.assemble.tally import OnStep, Tally
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.finding import Finding
 from otel_loopdetect.core.recent import put
 from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.core.step import Step
 from otel_loopdetect.dialects import Observer
 from otel_loopdetect.dialects.observation import Observation, Role, blank
 from otel_loopdetect.engine.episode import Episode
 from otel_loopdetect.engine.lane import window_size
-from otel_loopdetect.engine.run import Verdict
+from otel_loopdetect.engine.run import Run
 from otel_loopdetect.engine.steps import call_step
 from otel_loopdetect.schema import Annotation
 
-_ANNOTATIONS_KEPT = 8192
-_LOOPS_PER_TRACE = 64
-_DEFERRED_KEPT = 256
+_ANNOUNCED_KEPT = 64
+
+
+@dataclass(frozen=True, slots=True)
+class OpenLoop:
+    finding: Finding
+    actions: frozenset[int]  # the digests of the calls that go round
 
 
 class Detector:
@@ -38,15 +46,14 @@ class Detector:
     ) -> None:
         self.config = config
         self.tally = Tally()
-        self.wasted_tokens = 0
         self.unreadable_steps = 0
         self._observer = Observer(config)
         self.marker_keys = self._observer.marker_keys
         self._on_step, self._on_episode = on_step, on_episode
         self._window = window_size(config)
         self._runs = RunTable(config.limits)
-        self._annotations: OrderedDict[str, Annotation] = OrderedDict()
-        self._deferred: dict[str, Finding] = {}
+        self._annotator = Annotator(config, self._runs.loops)
+        self._backlog = Backlog()
         # Re-entrant, because the garbage collector can end a span on the thread that holds it.
         self._lock = threading.RLock()
 
@@ -58,11 +65,28 @@ class Detector:
     def open_runs(self) -> int:
         return len(self._runs)
 
+    @property
+    def wasted_tokens(self) -> int:
+        return self._annotator.wasted_tokens
+
     def is_flagged(self, trace_id: str) -> bool:
         return trace_id in self._runs.loops
 
     def flagged_traces(self) -> Collection[str]:
         return self._runs.loops.keys()
+
+    def open_loop(self, trace_id: str) -> OpenLoop | None:
+        """The loop that the trace's run is in now, for a guard that records nothing itself."""
+        with self._lock:
+            tracked = self._runs.get(trace_id)
+            episode = None if tracked is None else tracked.state.run.open_loop()
+            return None if episode is None else OpenLoop(episode.finding(), episode.actions)
+
+    def progress_count(self, trace_id: str) -> int:
+        """Grows whenever the trace's run moves on."""
+        with self._lock:
+            tracked = self._runs.get(trace_id)
+            return 0 if tracked is None else tracked.state.run.advances
 
     def blind_spots(self) -> list[str]:
         with self._lock:
@@ -90,114 +114,111 @@ class Detector:
     def process_batch(self, spans: Sequence[SpanRecord]) -> list[Annotation | None]:
         """Take ended spans in any order. The annotations are in the order given."""
         observations = [self.observe(span) for span in spans]
-        annotations = {id(span): annotation for span, annotation in self.replay(observations)}
-        return [annotations[id(span)] for span in observations]
-
-    def replay(
-        self, spans: Sequence[Observation]
-    ) -> Iterable[tuple[Observation, Annotation | None]]:
-        """Feed ended spans in the order in which they ended."""
-        traces: dict[str, dict[str, Observation]] = {}
-        for span in spans:
-            traces.setdefault(span.trace_id, {})[span.span_id] = span
-        for span in in_end_order(spans, traces):
-            yield span, self.feed(span, traces[span.trace_id].get)
+        traces = by_trace(observations)
+        annotations: dict[str, Annotation | None] = {}
+        with self._lock:
+            for trace_id, batch in traces.items():
+                tracked = self._runs.get(trace_id)
+                whole = self._backlog.add(list(batch.values()), is_first=tracked is None)
+                if whole is not None and tracked is not None and tracked.has_one_trace:
+                    annotations |= self._judge_again(tracked, whole, batch)
+        for span in in_end_order(observations, traces):
+            if span.key not in annotations:
+                annotations[span.key] = self.feed(span, traces[span.trace_id].get)
+        given = []
+        for span in observations:
+            given.append(annotation := annotations[span.key])
+            if annotation is not None:  # in case the batch itself holds the span twice
+                annotations[span.key] = replace(annotation, resent=True)
+        return given
 
     def feed(self, span: Observation, find: FindSpan) -> Annotation | None:
-        step = None
-        if span.role is Role.TOOL:
-            step = call_step(
-                self.config, span.name, span.arguments, span.result, failed=span.failed
-            )
-        elif span.role is Role.OTHER and not span.is_root and not _declares(span):
+        is_step = span.role is not Role.OTHER or span.declares
+        if not is_step and not span.is_root:
             return None
+        step = self._own_step(span)
+        key = span.key
         with self._lock:
-            key = span.trace_id + span.span_id
-            if key in self._annotations:
-                return replace(self._annotations[key], resent=True)
-            run = self._runs.get(span.trace_id)
-            if run is None:
-                if span.role is Role.OTHER and not _declares(span):
+            if (annotation := self._annotator.written(key)) is not None:
+                return annotation
+            tracked = self._runs.get(span.trace_id)
+            if tracked is None:
+                if not is_step:
                     return None
-                run = self._runs.joined(span) or self._new_run()
+                tracked = self._runs.joined(span) or self._track(Run(self.config, self._window))
             # Exporters resend a whole batch after a timeout. Counting it again would turn two
             # honest calls into four.
-            if key in run.seen:
+            if key in tracked.seen:
                 return None
-            run.seen.update((key,))
-            run.is_marked |= span.marked
-            self._runs.register(run, span)
-            verdicts = run.assembler.add(span, step, find)
-            annotation = self._annotate(span, verdicts)
-            has_ended = span.is_root and not run.assembler.is_waiting
-            self._runs.touch(run, span.end_ns, has_ended=has_ended)
-            if annotation is None or run.is_marked:
-                return None
-            self._annotations[key] = annotation
-            if len(self._annotations) > _ANNOTATIONS_KEPT:
-                self._annotations.popitem(last=False)
+            annotation = self._judge(tracked, span, step, find)
+            if annotation is not None:
+                self._announce(tracked, key, annotation)
             return annotation
 
-    def _new_run(self) -> TrackedRun:
-        return TrackedRun(Assembler(self.config, self._window, self.tally, self._on_step))
-
-    def _annotate(self, span: Observation, verdicts: list[Verdict]) -> Annotation | None:
-        loops = self._runs.loops.get(span.trace_id)
-        if not verdicts and loops is None and not self._deferred:
+    def _own_step(self, span: Observation) -> Step | None:
+        if span.role is not Role.TOOL:
             return None
-        attributes: dict[str, schema.Value] = {}
-        findings = []
-        if (deferred := self._deferred.pop(span.trace_id + span.span_id, None)) is not None:
-            findings.append(deferred)
-            if deferred.severity == "loop":
-                attributes = schema.step_attributes(deferred)
-        for verdict in sorted(verdicts, key=lambda each: each.episode.kind != "hop_ceiling"):
-            episode = verdict.episode
-            finding = episode.finding()
+        return call_step(self.config, span.name, span.arguments, span.result, failed=span.failed)
+
+    def _track(self, run: Run) -> TrackedRun:
+        return TrackedRun(RunState(self.config, run, self.tally, self._on_step))
+
+    def _judge(
+        self, tracked: TrackedRun, span: Observation, step: Step | None, find: FindSpan
+    ) -> Annotation | None:
+        tracked.seen.update((span.key,))
+        tracked.is_marked |= span.marked
+        self._runs.register(tracked, span)
+        verdicts = assemble(tracked.state, span, step, find)
+        for verdict in verdicts if self._on_episode is not None else ():
             if verdict.is_new and self._on_episode is not None:
-                self._on_episode(episode)
-            if verdict.is_new and finding.span_id != span.span_id:
-                # It fired on an enclosing agent's span, which ends later.
-                put(self._deferred, finding.trace_id + finding.span_id, finding, _DEFERRED_KEPT)
-            elif verdict.is_new:
-                findings.append(finding)
-            if finding.severity == "loop":
-                attributes = schema.step_attributes(finding)
-                loops = self._runs.loops.setdefault(span.trace_id, {})
-                put(loops, episode.id, episode, _LOOPS_PER_TRACE)
-                self.wasted_tokens += episode.take_uncounted_tokens()
-        if loops and span.is_root:
-            attributes |= schema.root_attributes([loop.finding() for loop in loops.values()])
-        elif loops and span.role is Role.AGENT:
-            # Some backends drop a root that is not an agent's span.
-            inside = [loop.finding() for loop in loops.values() if loop.last_ns > span.start_ns]
-            attributes |= schema.agent_attributes(inside) if inside else {}
-        if attributes and self.config.langfuse_aliases:
-            attributes |= schema.langfuse_attributes(attributes)
-        return Annotation(attributes, tuple(findings)) if attributes or findings else None
+                self._on_episode(verdict.episode)
+        annotation = None if tracked.is_marked else self._annotator.annotate(span, verdicts)
+        has_ended = span.is_root and not tracked.state.awaits_a_result
+        self._runs.touch(tracked, span.end_ns, has_ended=has_ended)
+        return annotation
 
+    def _announce(self, tracked: TrackedRun, key: str, annotation: Annotation) -> None:
+        self._annotator.remember(key, annotation)
+        for finding in annotation.findings:
+            put(tracked.announced, finding.id, finding.severity, _ANNOUNCED_KEPT)
 
-def _declares(span: Observation) -> bool:
-    return span.state is not None or span.progress is not None
-
-
-def in_end_order(
-    spans: Sequence[Observation], traces: dict[str, dict[str, Observation]]
-) -> list[Observation]:
-    """Of spans that end at the same instant, children come first."""
-
-    def depth(span: Observation) -> int:
-        ancestor: Observation | None = span
-        for level in range(64):
-            if ancestor is None:
-                return level
-            ancestor = traces[span.trace_id].get(ancestor.parent_id)
-        return 64
-
-    ends: dict[int, int] = {}
-    for span in spans:
-        ends[span.end_ns] = ends.get(span.end_ns, 0) + 1
-    return sorted(
-        spans,
-        key=lambda span: (span.end_ns, -depth(span) if ends[span.end_ns] > 1 else 0, span.span_id),
-    )
+    def _judge_again(
+        self, old: TrackedRun, whole: list[Observation], batch: dict[str, Observation]
+    ) -> dict[str, Annotation | None]:
+        """Replay a trace with its late spans in place. Only those can still be written on."""
+        late = {span.key: span for span in batch.values() if span.key not in old.seen}
+        loops = self._runs.loops.get(whole[0].trace_id, {})
+        counted = sum(loop.wasted_tokens or 0 for loop in loops.values())
+        total = self._annotator.wasted_tokens
+        self._runs.drop(old)
+        tracked = self._track(Run(self.config, self._window, ids=list(old.announced)))
+        tracked.announced, tracked.is_marked = old.announced, old.is_marked
+        traces = by_trace(whole)
+        spans = in_end_order(whole, traces)
+        holes = after_holes(spans)
+        attributes: dict[str, dict[str, schema.Value]] = {key: {} for key in late}
+        news: dict[str, list[Finding]] = {key: [] for key in late}
+        for span in spans:
+            tracked.state.tally = self.tally if span.key in late else Tally()
+            if span.span_id in holes and tracked.state.control.holder is not None:
+                tracked.state.run.progress(tracked.state.control.holder.lane, span.start_ns)
+            found = self._judge(tracked, span, self._own_step(span), traces[span.trace_id].get)
+            if found is None:
+                continue
+            attributes[span.key] = found.attributes
+            for finding in found.findings:
+                if late and old.announced.get(finding.id) not in ("loop", finding.severity):
+                    news[span.key if span.key in late else next(reversed(late))].append(finding)
+        tracked.state.tally = self.tally
+        self._annotator.wasted_tokens = max(total, self._annotator.wasted_tokens - counted)
+        annotations: dict[str, Annotation | None] = dict.fromkeys(late)
+        for key, span in late.items():
+            findings = tuple(replace(finding, span_id=span.span_id) for finding in news[key])
+            for finding in findings:
+                if finding.severity == "loop":
+                    attributes[key] = attributes[key] | schema.step_attributes(finding)
+            if attributes[key] or findings:
+                annotations[key] = annotation = Annotation(attributes[key], findings)
+                self._announce(tracked, key, annotation)
+        return annotations

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from otel_loopdetect.assemble.order import by_trace, in_end_order
 from otel_loopdetect.assemble.tally import StepContent
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.finding import Finding
@@ -75,8 +76,9 @@ def analyse(
     )
     notes: list[str] = []
     spans = [detector.observe(span) for span in _records(source, notes.append, on_progress)]
-    for _ in detector.replay(spans):
-        pass
+    traces = by_trace(spans)
+    for span in in_end_order(spans, traces):
+        detector.feed(span, traces[span.trace_id].get)
     tally = detector.tally
     step_count = tally.model_calls + tally.tool_calls + tally.agent_calls
     if not step_count:
@@ -98,7 +100,7 @@ def analyse(
             tally.model_calls,
             tally.with_output,
         ),
-        traces=len({span.trace_id for span in spans}),
+        traces=len(traces),
         spans=len(spans),
         steps=step_count,
         notes=(*notes, *detector.blind_spots()),

@@ -1,9 +1,11 @@
 """Which agent a span belongs to."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from otel_loopdetect.assemble.calls import Asked
 from otel_loopdetect.core.recent import put
 from otel_loopdetect.core.step import Step
 from otel_loopdetect.dialects.observation import Observation, Role
@@ -16,7 +18,7 @@ _PLACES_KEPT = 256
 _AGENTS_KEPT = 128
 _MAX_ANCESTORS = 64
 _PLACE_BYTES = 400
-_NAME_LENGTH = 200
+_NOT_NAME = re.compile(r"[\W_]+")
 
 
 class Place(NamedTuple):
@@ -27,6 +29,11 @@ class Place(NamedTuple):
     start_ns: int = 0
     tool: str = ""  # set when that span is a tool's
     outer: "Place | None" = None
+
+    @classmethod
+    def unseen(cls, first_span_id: str, outer: "Place") -> "Place":
+        """A stand-in for an agent's span that has not arrived."""
+        return cls("~" + first_span_id, outer=outer._replace(outer=None))
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +49,7 @@ class Agent:
     has_yielded: bool = False  # it has answered or handed over, so its next step is a re-entry
     yielded_ns: int = 0
     did_work: bool = False  # it has moved the run on since it last spoke
-    was_stale: bool = False  # it has taken steps since it got control, and none did
+    was_idle: bool = False  # it has taken steps since it got control, and none did
     message: Step | None = None  # its last output, until something follows it
     request: int | None = None  # the digest of the message that opened its work
     used_tools: bool = False
@@ -50,16 +57,31 @@ class Agent:
     # Its last model call, for the steps that follow.
     model_id: str = ""
     model_start_ns: int = 0
-    model_end_ns: int = 0
     model_ns: int = 0
     tokens: int | None = None
     state: Any = None
     progress: bool | None = None
-    calls: list[Any] = field(default_factory=list)
+    calls: list[Asked] = field(default_factory=list)
     stray_tool_ns: int = -1  # when a tool last ended that no known call had asked for
     last_parent_id: str = ""
     last_call_id: str = ""
     sees_answers: bool = False  # its model spans show tool results
+
+    @property
+    def has_open_call(self) -> bool:
+        return any(not asked.answered_by for asked in self.calls)
+
+    def may_be(self, name: str) -> bool:
+        return not name or not self.name or name == self.name
+
+    def open_call(self, tool: str) -> Asked | None:
+        """Its first unanswered call to the tool, for spans that carry no call id."""
+        for asked in self.calls:
+            if asked.answered_by in ("", "handoff") and (
+                asked.name == tool or _plain(asked.name) == _plain(tool)
+            ):
+                return asked
+        return None
 
 
 class Agents:
@@ -139,11 +161,16 @@ class Agents:
         table[key] = agent
 
 
+def _plain(tool: str) -> str:
+    """A model is often given a tool's name in snake case."""
+    return _NOT_NAME.sub("", tool).lower()
+
+
 def _inside(span: Observation, outer: Place) -> Place:
     if span.role is Role.AGENT:
-        return Place(span.span_id, span.agent[:_NAME_LENGTH], span.start_ns, "", _one_deep(outer))
+        return Place(span.span_id, span.agent, span.start_ns, "", _one_deep(outer))
     if span.role is Role.TOOL:
-        name = span.name[:_NAME_LENGTH]
+        name = span.name
         return Place(span.span_id, name, span.start_ns, name, _one_deep(outer))
     return outer
 

@@ -1,37 +1,50 @@
-"""Pair the calls that a model asks for with the spans or messages that answer them."""
+"""The calls that models have asked for, until a span or a message answers them."""
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from otel_loopdetect.assemble.agents import Agent
-from otel_loopdetect.core.recent import put
+from otel_loopdetect.core.step import Step
 from otel_loopdetect.core.values import canonical
 from otel_loopdetect.dialects.observation import Call, Observation
 
+if TYPE_CHECKING:
+    from otel_loopdetect.assemble.agents import Agent
+
+Answerer = Literal["", "span", "history", "handoff"]
+
 _CALLS_KEPT = 256
-_CALL_BYTES = 500
+_CALL_BYTES = 600
 _ARGUMENTS_KEPT = 64 * 1024
+_ID_LENGTH = 200
 _UNIQUE_ID = re.compile(r"[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
-_NOT_NAME = re.compile(r"[\W_]+")
 
 
 @dataclass(slots=True, eq=False)
 class Asked:
     id: str
     name: str
-    arguments: Any
-    size: int
-    agent: Agent
+    arguments: bytes | None  # as text, which is far smaller than parsed JSON
+    agent: "Agent"
     model_id: str
     model_start_ns: int
     model_end_ns: int
-    answered_by: str = ""  # "span", "history" or "handoff"
+    answered_by: Answerer = ""
+
+    def explain(self, step: Step) -> None:
+        """Say which model call chose the step."""
+        step.asked_by = self.model_id
+        # Its middle, as two spans' clocks can be a little out at their edges.
+        step.decided_ns = (self.model_start_ns + self.model_end_ns) // 2
+
+    @property
+    def given(self) -> Any:
+        return None if self.arguments is None else self.arguments.decode(errors="replace")
 
 
 def is_unique(call_id: str) -> bool:
     """Ids such as `search_0` come back on every turn and in every run."""
-    return 16 <= len(call_id) <= 200 and _UNIQUE_ID.search(call_id) is not None
+    return 16 <= len(call_id) <= _ID_LENGTH and _UNIQUE_ID.search(call_id) is not None
 
 
 class Calls:
@@ -41,14 +54,15 @@ class Calls:
         self._by_id: dict[str, Asked] = {}
         self.size = 0
 
-    def ask(self, call: Call, agent: Agent, model: Observation) -> Asked:
-        size = len(canonical(call.arguments) or b"")
-        arguments = call.arguments if size <= _ARGUMENTS_KEPT else None
+    def ask(self, call: Call, agent: "Agent", model: Observation) -> Asked:
+        arguments = None if call.arguments is None else canonical(call.arguments)
+        if arguments is not None:
+            # The copy frees the spare room that the JSON writer leaves in its buffer.
+            arguments = bytes(memoryview(arguments)) if len(arguments) <= _ARGUMENTS_KEPT else None
         asked = Asked(
-            call.id[:200],
-            call.name[:200],
+            call.id[:_ID_LENGTH],
+            call.name[:_ID_LENGTH],
             arguments,
-            0 if arguments is None else 8 * size,  # parsed JSON is far larger than its text
             agent,
             model.span_id,
             model.start_ns,
@@ -56,33 +70,19 @@ class Calls:
         )
         key = asked.id or f"{model.span_id}/{len(agent.calls)}"
         if key in self._by_id or len(self._by_id) >= _CALLS_KEPT:
-            self._drop(key if key in self._by_id else next(iter(self._by_id)))
-        put(self._by_id, key, asked, _CALLS_KEPT)
-        self.size += _CALL_BYTES + asked.size
+            self._release(self._by_id.pop(key if key in self._by_id else next(iter(self._by_id))))
+            self.size -= _CALL_BYTES
+        self._by_id[key] = asked
+        self.size += _CALL_BYTES + len(arguments or b"")
         return asked
 
     def get(self, call_id: str) -> Asked | None:
         return self._by_id.get(call_id)
 
-    def answer(self, asked: Asked, by: str) -> None:
+    def answer(self, asked: Asked, by: Answerer) -> None:
         asked.answered_by = by
         self._release(asked)
 
     def _release(self, asked: Asked) -> None:
-        self.size -= asked.size
-        asked.arguments, asked.size = None, 0
-
-    def _drop(self, key: str) -> None:
-        self._release(self._by_id.pop(key))
-        self.size -= _CALL_BYTES
-
-
-def waiting_call(agent: Agent, name: str) -> Asked | None:
-    """The agent's first unanswered call to a tool, for spans that carry no call id."""
-    plain = None
-    for asked in agent.calls:
-        if asked.answered_by in ("", "handoff"):
-            plain = plain or _NOT_NAME.sub("", name).lower()
-            if asked.name == name or _NOT_NAME.sub("", asked.name).lower() == plain:
-                return asked  # type: ignore[no-any-return]
-    return None
+        self.size -= len(asked.arguments or b"")
+        asked.arguments = None

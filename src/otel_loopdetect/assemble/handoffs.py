@@ -1,81 +1,150 @@
 """Follow control as it passes from agent to agent."""
 
-from collections.abc import Callable
-from typing import Any
-
-from otel_loopdetect.assemble.agents import Agent
+from otel_loopdetect.assemble.agents import Agent, FindSpan, Place
+from otel_loopdetect.assemble.calls import Asked
+from otel_loopdetect.assemble.state import RunState, placed
+from otel_loopdetect.assemble.tally import StepContent
 from otel_loopdetect.core.fingerprint import Action
-from otel_loopdetect.core.step import Outcome, Step
-from otel_loopdetect.dialects.observation import Observation
-from otel_loopdetect.engine.run import Run
+from otel_loopdetect.core.step import SECOND, Outcome, Step
+from otel_loopdetect.dialects.observation import Observation, Role
 from otel_loopdetect.engine.steps import addressed, handoff_step
 
-Emit = Callable[[Step, str, Any, bool], None]  # the step, its sender, its text, whether excused
+# A framework's nudge follows an answer at once; a person or a scheduler takes longer.
+NEW_TURN_NS = 5 * SECOND
 
 
-class Handoffs:
-    __slots__ = ("is_announced", "_emit", "_run", "active_ns", "holder", "hops", "name")
-
-    def __init__(self, run: Run, emit: Emit) -> None:
-        self._run = run
-        self._emit = emit
-        self.holder: Agent | None = None  # the last agent to act
-        self.name: str | None = None  # who has control, which may be an agent yet to act
-        self.hops = 0
-        self.active_ns = 0
-        self.is_announced = (
-            False  # a call has named the next agent, so its arrival is no second hop
-        )
-
-    def acts(self, agent: Agent, now_ns: int) -> None:
-        self.holder, self.name, self.hops = agent, agent.name, agent.hops
-        self.active_ns = agent.last_ns = now_ns
-
-    def call(self, sender: Agent, target: str, request: str | None, span: Observation) -> None:
-        """A handoff through a tool such as `transfer_to_billing`."""
-        sender.hops += 1
-        step = _timed(handoff_step(target, request, sender.hops), span, span.end_ns)
-        step.asked_by = sender.model_id
-        step.tokens, sender.tokens = sender.tokens, None
-        self._emit(step, sender.name, request, sender.did_work)
-        sender.did_work = step.advanced
-        sender.has_yielded, sender.yielded_ns = True, span.end_ns
-        self.hops, self.is_announced = sender.hops, True
-
-    def enter(
-        self, name: str, request: str | None, span: Observation, since_ns: int, *, nested: bool
-    ) -> bool:
-        """An agent takes over. Returns whether it was handed the work by another."""
-        holder = self.holder
-        if self.is_announced:
-            self.is_announced, self.name = False, name
-            return True
-        if since_ns < self.active_ns:
-            return False  # It runs beside the last agent, not after it.
-        is_first = self.name is None
-        if name == self.name and not nested:
-            return False
-        self.hops += not is_first
-        step = _timed(handoff_step(name, request, self.hops), span, since_ns)
-        step.implied = True
-        speaker = holder if holder is not None and holder.name == self.name else None
-        said = None if speaker is None else speaker.message
-        if request is None and said is not None and said.action is not None:
-            step.action = Action(addressed(name, said.action.digest), *_words(said.action))
-            step.outcome, request = said.outcome, None
-        elif speaker is not None and speaker.was_stale:
-            step.outcome = Outcome.STALE  # A new wording does not make up for an idle turn.
-        if not (is_first and request is None):
-            self._emit(step, self.name or "", request, False)
-        self.name = name
-        return True
+def actor(
+    state: RunState, span: Observation, find: FindSpan, asked: Asked | None
+) -> tuple[Agent, bool]:
+    """The agent whose step the span is, and whether it has just been handed the work."""
+    agents = state.agents
+    place, unseen = agents.locate(span, find)
+    if span.role is Role.TOOL and place.tool == span.name and place.outer is not None:
+        place = place.outer  # a second span of the same call
+    if asked is not None and asked.answered_by != "handoff" and asked.agent.may_be(span.agent):
+        asked.agent.has_yielded = False
+        return agents.resume(asked.agent, place), False
+    name = span.agent or place.name
+    latest = span.latest
+    opens = latest is not None and latest.is_opening
+    found = agents.find(name, place)
+    if found is not None and opens and not place.span_id and found.has_open_call:
+        # With no ancestors to go by, a fresh request amid an open call is another agent's.
+        found, place = None, Place.unseen(span.span_id, found.place)
+    if found is not None and not found.has_yielded:
+        return found, False
+    remembers = latest is not None and not opens
+    agent = found or agents.start(name, place, span.start_ns, remembers=remembers)
+    request = latest.text if latest is not None and opens else None
+    return agent, _take_over(state, agent, span, unseen, request, is_new=found is None)
 
 
-def _words(action: Action) -> tuple[frozenset[int], frozenset[int]]:
-    return action.words, action.figures
+def hand_over(
+    state: RunState, sender: Agent, target: str, request: str | None, span: Observation
+) -> None:
+    """A handoff through a tool such as `transfer_to_billing`."""
+    sender.hops += 1
+    step = placed(handoff_step(target, request, sender.hops), span, span.end_ns)
+    step.asked_by = sender.model_id
+    step.tokens, sender.tokens = sender.tokens, None
+    content = StepContent(step, sender.name, request)
+    state.add(state.run.conversation, content, excused=sender.did_work)
+    sender.did_work = step.outcome is Outcome.NEWS
+    sender.has_yielded, sender.yielded_ns = True, span.end_ns
+    state.control.hops, state.control.is_announced = sender.hops, True
 
 
-def _timed(step: Step, span: Observation, at_ns: int) -> Step:
-    step.trace_id, step.span_id = span.trace_id, span.span_id
-    step.start_ns = step.end_ns = step.decided_ns = at_ns
-    return step
+def agent_ended(state: RunState, span: Observation, find: FindSpan) -> None:
+    agents, control = state.agents, state.control
+    had_steps = agents.has_children(span) or control.active_ns > span.start_ns
+    agents.finish(span)
+    if had_steps:
+        return
+    # Its span is all that we have of this agent. Those around it may be just as bare.
+    place, unseen = agents.locate(span, find)
+    around = [each for each in unseen if each.arguments is not None]
+    step = None
+    for depth, each in enumerate((*around, span)):
+        if control.name is None and each is not span and len(around) == 1:
+            control.name = each.agent  # the run's own request, which it may well pass on
+            continue
+        _, step = _enter(state, each.agent, each.arguments, each, each.start_ns, nested=depth > 0)
+    receiver = agents.find(span.agent, place)
+    if receiver is not None and step is not None and step.outcome is Outcome.NEWS:
+        state.run.progress(receiver.lane, span.end_ns)
+    state.tally.agent_calls += 1
+    control.active_ns = span.end_ns
+
+
+def restart(state: RunState) -> None:
+    if not state.control.is_announced:
+        state.run.restart()
+        state.control.hops = 0
+
+
+def _take_over(
+    state: RunState,
+    agent: Agent,
+    span: Observation,
+    unseen: list[Observation],
+    request: str | None,
+    *,
+    is_new: bool,
+) -> bool:
+    control, place = state.control, agent.place
+    holder = control.holder
+    nearest = unseen.pop() if unseen and unseen[-1].span_id == place.span_id else None
+    for outer in unseen if len(unseen) > 1 or holder is not None else ():
+        if outer.arguments is not None and outer.agent != agent.name:
+            _enter(state, outer.agent, outer.arguments, span, outer.start_ns, nested=False)
+    if request is None and nearest is not None and agent.name == place.name:
+        request = nearest.arguments
+    since_ns = place.start_ns if is_new and nearest is not None else span.start_ns
+    nested = False
+    if is_new and holder is not None and not holder.has_yielded:
+        nested = place.outer is not None and place.outer.span_id == holder.place.span_id
+    elif is_new and holder is not None and not agent.last_ns:
+        is_late = since_ns - control.active_ns >= NEW_TURN_NS
+        if is_late or agent.name == holder.name == control.name:
+            restart(state)  # another top-level invocation
+    handed, _ = _enter(state, agent.name, request, span, since_ns, nested=nested)
+    if handed and agent.last_ns and state.run.progress_ns > agent.yielded_ns:
+        state.run.progress(agent.lane, state.run.progress_ns)  # The others have got somewhere.
+    agent.hops = control.hops
+    agent.has_yielded = agent.was_idle = False
+    return handed
+
+
+def _enter(
+    state: RunState,
+    name: str,
+    request: str | None,
+    span: Observation,
+    since_ns: int,
+    *,
+    nested: bool,
+) -> tuple[bool, Step | None]:
+    """An agent starts to work. Returns whether that is a hop, and the step if one was made."""
+    control = state.control
+    if control.is_announced:
+        control.is_announced, control.name = False, name
+        return True, None
+    runs_beside = since_ns < control.active_ns
+    if runs_beside or (name == control.name and not nested):
+        return False, None
+    sender, control.name = control.name, name
+    if sender is None and request is None:
+        return True, None
+    control.hops += sender is not None
+    step = placed(handoff_step(name, request, control.hops), span, since_ns)
+    step.implied = span.role is not Role.AGENT
+    speaker = control.holder if control.holder and control.holder.name == sender else None
+    said = None if speaker is None else speaker.message
+    if request is None and said is not None and said.action is not None:
+        words, figures = said.action.words, said.action.figures
+        step.action = Action(addressed(name, said.action.digest), words, figures)
+        step.outcome = said.outcome
+    elif speaker is not None and speaker.was_idle:
+        step.outcome = Outcome.STALE  # A new wording does not make up for an idle turn.
+    state.add(state.run.conversation, StepContent(step, sender or "", request))
+    return True, step

@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from otel_loopdetect.assemble.assembler import Assembler
 from otel_loopdetect.assemble.calls import is_unique
+from otel_loopdetect.assemble.state import RunState
 from otel_loopdetect.core.config import Limits
 from otel_loopdetect.core.recent import RecentSet
 from otel_loopdetect.core.step import SECOND
@@ -21,12 +21,17 @@ _ENDED_KEPT = 512
 
 @dataclass(slots=True, eq=False)
 class TrackedRun:
-    assembler: Assembler
+    state: RunState
     keys: list[str] = field(default_factory=list)  # its traces, call ids and conversation
     seen: RecentSet[str] = field(default_factory=lambda: RecentSet(_SPANS_KEPT))
     last_ns: int = 0
     size: int = 0
     is_marked: bool = False  # by a detector earlier in the pipeline
+    announced: dict[str, str] = field(default_factory=dict)  # each finding's severity, by its id
+
+    @property
+    def has_one_trace(self) -> bool:
+        return sum(" " not in key for key in self.keys) == 1
 
 
 class RunTable:
@@ -72,7 +77,7 @@ class RunTable:
         self._ended.pop(run, None)
         (self._ended if has_ended else self._active)[run] = None
         run.last_ns = now_ns
-        size = _RUN_BYTES + run.assembler.size + len(run.keys) * _KEY_BYTES
+        size = _RUN_BYTES + run.state.size + len(run.keys) * _KEY_BYTES
         size += len(run.seen) * _SPAN_BYTES
         self._size += size - run.size
         run.size = size

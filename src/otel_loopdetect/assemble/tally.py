@@ -30,6 +30,13 @@ class Tally:
     agent_calls: int = 0  # agent spans with no step inside them
     blind_scopes: set[str] = field(default_factory=set)
 
+    def note_call(self, step: Step, scope: str) -> None:
+        self.tool_calls += 1
+        self.with_arguments += step.action is not None
+        self.with_results += step.result is not None
+        if step.action is None or step.result is None:
+            self.note_blind(scope)
+
     def note_blind(self, scope: str) -> None:
         if len(self.blind_scopes) < 16:
             self.blind_scopes.add(scope[:200])

@@ -14,20 +14,26 @@ _STATUS_WORDS = 60
 _FAILURE_WORDS = frozenset(
     b"error errors iserror exception traceback failed failure fatal invalid denied forbidden "
     b"unauthorized unable cannot could couldn can not such timeout timed refused unknown "
-    b"unavailable rejected many exceeded false exit returncode wrong incorrect".split()
+    b"unavailable rejected many exceeded false exit returncode wrong incorrect understand".split()
 )
 _FAILURE = re.compile(
     rb"(?:error|exception)\b|\b(?:traceback|failed|failure|fatal|invalid|denied|forbidden"
     rb"|unauthorized|unable\s+to|cannot|could\s+not|couldn.t|can.t|not\s+(?:found|exist|allowed"
     rb"|permitted|a\s+valid|recognized|available|supported)|no\s+such|timed\s+out|refused"
     rb"|unknown\s+(?:tool|command|function|column)|unavailable|rejected|too\s+many|exceeded"
-    rb"|is\s+(?:wrong|incorrect)|(?:success|ok)\W{1,4}false"
+    rb"|is\s+(?:wrong|incorrect)|t\s+understand|(?:success|ok)\W{1,4}false"
     rb"|(?:exit|return)[ _]?(?:code|status)\W{1,4}[1-9])"
 )
 _DENIED_FAILURE = re.compile(
     rb"\b(?:no|0|without)\s+(?:error|failed|failure)s?"
     rb"""|(?:error|failed|failure|exception)s?["']?\s*[:=]\s*(?:null|none|false|0|\[\]|""|'')"""
 )
+_EXIT_ZERO = re.compile(rb"(?:exit|return)[ _]?(?:code|status)\W{1,4}0\b")
+_DONE_WORDS = frozenset(
+    b"ok success successfully succeeded done sent created updated saved deleted removed added "
+    b"queued scheduled submitted accepted recorded written applied moved stored posted".split()
+)
+_TROUBLE_WORDS = frozenset(b"error errors fail failed failing failure failures not".split())
 _NOTHING_WORDS = frozenset(b"no nothing 0 none empty zero".split())
 _NOTHING = re.compile(
     rb"\b(?:no|0|zero)\s+(?:\w+\s+){0,2}(?:results?|match\w*|hits?|found|records?|rows?)\b"
@@ -38,7 +44,7 @@ _PENDING_WORDS = frozenset(
     b"deploying creating initializing initialising still yet ready unfinished".split()
 )
 _PENDING = re.compile(
-    rb"\b(?:pending|running|queued|processing|waiting|in[\s_-]progress|provisioning|starting"
+    rb"\b(?:pending|(?<!of )(?<!while )running|queued|processing|waiting|in[\s_-]progress|provisioning|starting"
     rb"|building|deploying|creating|initiali[sz]ing|still|yet|not[\s_]ready|unfinished"
     rb"|ready\W{1,4}false)\b"
 )
@@ -51,6 +57,8 @@ def says_failed(text: bytes, words: Sequence[bytes]) -> bool:
     if _FAILURE_WORDS.isdisjoint(opening) and b"error " not in b" ".join(opening) + b" ":
         return False
     head = b" ".join(text[:_OPENING_BYTES].split()[: _OPENING_WORDS + 2])
+    if _EXIT_ZERO.search(head):
+        return False
     return _FAILURE.search(_DENIED_FAILURE.sub(b"", head)) is not None
 
 
@@ -72,3 +80,16 @@ def asks_to_wait(tool: str, arguments: bytes) -> bool:
     if _WAIT.search(tool.lower().encode(errors="replace")):
         return True
     return b"sleep" in arguments and _SLEEP_COMMAND.search(arguments) is not None
+
+
+def says_done(words: Sequence[bytes]) -> bool:
+    """A confirmation that something was changed, however wordy."""
+    return (
+        len(words) <= _STATUS_WORDS
+        and not _DONE_WORDS.isdisjoint(words[:_OPENING_WORDS])
+        and _TROUBLE_WORDS.isdisjoint(words)
+    )
+
+
+def asks_for_a_page(arguments: bytes) -> bool:
+    return b"page" in arguments or b"offset" in arguments or b"limit" in arguments

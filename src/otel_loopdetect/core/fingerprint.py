@@ -6,6 +6,7 @@ use Python's own hash, so they are compared only within one process.
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import filterfalse, pairwise
 from typing import Any
 
@@ -29,6 +30,7 @@ class Action:
     words: frozenset[int]  # of the values: argument names would make all calls look alike
     figures: frozenset[int]  # the words that hold a digit
     waits: bool = False
+    pages: bool = False  # its numbers say which part to fetch, not which thing
 
 
 @dataclass(slots=True)
@@ -37,18 +39,19 @@ class Result:
 
     digest: int
     words: list[int]
-    figures: list[int]
-    stamps: list[int]  # ids and clocks
-    durations: int  # their digest, 0 for none
+    vocabulary: frozenset[int]
+    pairs: set[int]  # Unlike single words, neighbouring ones stay new in a long run on one subject.
+    figures: frozenset[int]
+    numbers: int  # a digest of the figures, in any order
+    order: int  # a digest of the words and figures as they stand, without punctuation
+    stamps: list[bytes]  # ids and clocks
+    is_timed: bool
     unsketched: int  # the digest of what a long value has beyond the sketch, 0 for none
     failed: bool
     empty: bool
     pending: bool
+    confirms: bool
     measures_progress: bool
-
-    def pairs(self) -> set[int]:
-        """Neighbouring words. Unlike single words, these stay new in a long run on one subject."""
-        return set(map(hash, pairwise(self.words))) or set(self.words)
 
 
 def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) -> Action | None:
@@ -73,6 +76,7 @@ def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) ->
         frozenset(map(hash, words)),
         frozenset(map(hash, filterfalse(bytes.isalpha, words))),
         cues.asks_to_wait(name, text),
+        cues.asks_for_a_page(text),
     )
 
 
@@ -87,33 +91,42 @@ def result_of(value: Any) -> Result | None:
         text, unsketched = _shortened(text)
     text, stamps, durations = volatile.take_stamps(text)
     found = tokens(text)
-    if not volatile.LABEL_WORDS.isdisjoint(found):
+    if not volatile.LABEL_WORDS.isdisjoint(found) or b"iteration" in text:
         shorter = volatile.without_labelled(text)
         if len(shorter) != len(text):
             text, found = shorter, tokens(shorter)
     words = list(filter(bytes.isalpha, found))
     figures = list(filterfalse(bytes.isalpha, found))
+    content = text.translate(None, _WHITE_SPACE)
     if figures and max(map(len, figures)) >= _RANDOM_LENGTH:
-        ids = {each for each in figures if len(each) >= _RANDOM_LENGTH}
-        ids = set(filter(volatile.looks_random, ids))
-        figures = list(filterfalse(ids.__contains__, figures))
-        stamps += ids
-    # Signs and marks are all that some results have: "+" and "-", or a row of dots.
-    content = b" ".join(words + figures) if len(found) > 1 else text.translate(None, _WHITE_SPACE)
-    if stamps and len(found) <= 1:
-        content = b" ".join(words + figures)
+        long = {each for each in figures if len(each) >= _RANDOM_LENGTH}
+        if ids := set(filter(volatile.looks_random, long)):
+            figures = list(filterfalse(ids.__contains__, figures))
+            stamps += ids
+            content = b"".join(filterfalse(ids.__contains__, found))
+    hashed, numbers = list(map(hash, words)), list(map(hash, figures))
     return Result(
         digest(content, unsketched),
-        list(map(hash, words)),
-        list(map(hash, figures)),
-        list(map(hash, stamps)),
-        digest(b" ".join(durations)) if durations else 0,
+        hashed,
+        frozenset(hashed),
+        set(map(hash, pairwise(hashed))) or set(hashed),
+        frozenset(numbers),
+        sum(numbers),
+        hash(tuple(hashed)) ^ hash(tuple(numbers)),
+        stamps,
+        bool(durations),
         unsketched,
         cues.says_failed(text, words),
         cues.says_nothing_found(text, found),
         cues.says_pending(text, words),
+        cues.says_done(words),
         b"%" in text or b"progress" in text or b"percent" in text,
     )
+
+
+@lru_cache(maxsize=256)
+def words_of(name: str) -> frozenset[int]:
+    return frozenset(map(hash, tokens(normalised(name.encode(errors="replace")))))
 
 
 def _ends(text: bytes, limit: int) -> bytes:

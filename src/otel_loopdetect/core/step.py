@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from otel_loopdetect.core.fingerprint import Action, Result
+from otel_loopdetect.core.fingerprint import Action, Result, words_of
 
 NO_WORDS: frozenset[int] = frozenset()
 SECOND = 1_000_000_000
@@ -56,20 +56,24 @@ class Step:
     advanced: bool = False  # the outcome, unless the application says otherwise
     answer: int | None = None  # the result's digest
     gist: frozenset[int] = NO_WORDS  # a short result's words, less those that echo the action
-    content: int = 0  # like `answer`, but blind to word order and to the echo of the action
-    measured: int = 0  # the digest of the durations in the result
+    numbers: int = 0  # a digest of the result's figures
+    order: int = 0
+    gain: float = 0.0  # how many fruitless attempts this step excuses
     novelty: float | None = None  # the share of the content that was new
     substantial: bool = False  # more than an acknowledgement
     empty: bool = False
     pending: bool = False
     drifting: bool = False  # stale, but for a detail that might be progress
-    itemised: bool = False  # the same form of call as before, about another thing
     attempt: object = None  # equal for steps that count as the same; None when unknown
     visits: int = 1  # turns that made this attempt, this one included
     visits_since_progress: int = 1
     period: int = 0  # steps since its last visit
     periodic_steps: int = 0  # steps running with that same period
     loop_id: str = ""  # of the finding that the step belongs to
+
+    @property
+    def name_words(self) -> frozenset[int]:
+        return words_of(self.name)
 
     @property
     def is_declared(self) -> bool:

@@ -30,15 +30,15 @@ _DURATION = re.compile(
 _UUID_TAIL = re.compile(rb"-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
 _UUID = re.compile(rb"[0-9a-f]{8}" + _UUID_TAIL.pattern)
 _LABELS = (
-    b"pid attempt retry nonce elapsed took duration uptime timestamp request req trace message "
+    b"pid attempt retry iteration nonce elapsed took duration uptime timestamp request req trace message "
     b"msg correlation event requestid traceid messageid correlationid eventid ref"
 )
 LABEL_WORDS = frozenset(_LABELS.split())
 _LABELLED = re.compile(
     rb"(?<![a-z])(?:(?:request|req|trace|message|msg|correlation|event)[\s_-]?id|nonce)"
     rb"""["']?\s*[:=\s]\s*["']?[\w.-]+"""
-    rb"|(?<![a-z])(?:pid|attempt|retry|elapsed|took|duration|uptime|timestamp|request|req|ref)"
-    rb"""(?:_[a-z]+)?["']?\s*[:=#\s-]\s*["']?[a-f]*\d[\w./]*"""
+    rb"|(?<![a-z])(?:pid|attempt|retry|iteration|elapsed|took|duration|uptime|timestamp|request|req|ref)"
+    rb"""(?:_[a-z]+)?["']?\s*[:=#-]?\s*["']?[a-f]*\d[\w./]*"""
 )
 _RANDOM_TOKEN = re.compile(rb"0x[0-9a-f]{6}|[0-9a-f]{8,}$|.*\d[a-z]+\d|.{16}")
 

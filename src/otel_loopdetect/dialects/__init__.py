@@ -10,6 +10,7 @@ from otel_loopdetect.dialects.observation import Observation, Role, blank
 
 # The first to recognise a span reads it, so those that extend the GenAI keys come before them.
 _DIALECTS = (openinference, openllmetry, vercel, adk, genai)
+_NAME_LENGTH = 200
 _CONVERSATION_KEYS = (
     "gen_ai.conversation.id",
     "session.id",
@@ -37,6 +38,8 @@ class Observer:
         attributes = span.attributes
         if observation.role is not Role.OTHER:
             observation.scope = span.scope
+            observation.name = observation.name[:_NAME_LENGTH]
+            observation.agent = observation.agent[:_NAME_LENGTH]
             if self._wants_conversation:
                 observation.conversation = as_text(first(attributes, *_CONVERSATION_KEYS))
         if span.events or any(map(attributes.__contains__, _APPLICATION_KEYS)):
@@ -51,7 +54,7 @@ def _read_own_keys(span: SpanRecord, observation: Observation) -> None:
     if isinstance(progress, str):  # Some backends export every value as text.
         progress = {"true": True, "false": False}.get(progress.lower())
     observation.progress = progress if isinstance(progress, bool) else None
-    observation.name = observation.name or span.name
+    observation.name = observation.name or span.name[:_NAME_LENGTH]
     if attributes.get(schema.REFUSED):
         observation.skipped = observation.refused = True
     observation.marked = schema.DETECTED in attributes or any(

@@ -54,6 +54,16 @@ class Round:
     def is_opening(self) -> bool:
         return self.said is None and not self.answers
 
+    @property
+    def text(self) -> str | None:
+        return None if None in self.heard else "\n".join(map(str, self.heard))
+
+    def call_for(self, position: int) -> Call | None:
+        """The call that an answer belongs to: by its id, or else by its place."""
+        call_id = self.answers[position].call_id
+        in_place = self.calls[position] if position < len(self.calls) else None
+        return next((call for call in self.calls if call_id and call.id == call_id), in_place)
+
 
 @dataclass(slots=True)
 class Observation:
@@ -87,6 +97,14 @@ class Observation:
     output: Message | None = None
     response_id: str = ""
     tokens: int | None = None
+
+    @property
+    def key(self) -> str:
+        return self.trace_id + self.span_id
+
+    @property
+    def declares(self) -> bool:
+        return self.state is not None or self.progress is not None
 
 
 def blank(span: SpanRecord, role: Role = Role.OTHER) -> Observation:

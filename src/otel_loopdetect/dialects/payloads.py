@@ -11,11 +11,12 @@ _PLACEHOLDERS = frozenset(
     "[omitted] <omitted> [scrubbed]".split()
 ) | {"<not serializable>", "<not specified>"}
 _PLACEHOLDER_LENGTH = 64
-# Limits that people set, which a file or an OTLP request does not tell us.
+# Length limits that people set. A file or an OTLP request does not say which was in force.
 _USUAL_LIMITS = frozenset(
-    [2**power + off for power in range(7, 18) for off in (0, -1)]
-    + [200, 250, 500, 1000, 2000, 2500, 3000, 4000, 5000, 8000, 10_000, 12_000, 16_000, 20_000]
+    [2**power + off for power in range(10, 18) for off in (0, -1)]
+    + [1000, 2000, 2500, 3000, 4000, 5000, 8000, 10_000, 12_000, 16_000, 20_000]
 )
+_JSON_OPENINGS = ('{"', '[{"', '["')
 
 
 def captured(value: Any) -> Any:
@@ -33,10 +34,20 @@ def whole(span: SpanRecord, value: Any) -> Any:
     Two values that were cut look equal whatever followed the cut.
     """
     data = parsed(captured(value))
-    if data is value and isinstance(value, str):
-        if len(value) == span.value_limit or len(value) in _USUAL_LIMITS:
-            return None
-    return data
+    return None if data is value and isinstance(value, str) and _is_cut(span, value) else data
+
+
+def _is_cut(span: SpanRecord, text: str) -> bool:
+    length = len(text)
+    if length == span.value_limit:
+        return True
+    is_open_json = text.startswith(_JSON_OPENINGS) and (
+        text.count("{") + text.count("[") > text.count("}") + text.count("]")
+    )
+    # A model that writes broken JSON makes the call fail. A limit does not.
+    if not (length in _USUAL_LIMITS or (is_open_json and not span.failed)):
+        return False
+    return all(len(each) <= length for each in span.attributes.values() if isinstance(each, str))
 
 
 def arguments_in(value: Any) -> Any:

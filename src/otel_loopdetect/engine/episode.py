@@ -16,9 +16,11 @@ _ATTEMPTS_KEPT = 256
 
 
 class Episode:
-    def __init__(self, evidence: Evidence, recent: Sequence[Step]) -> None:
+    def __init__(self, evidence: Evidence, recent: Sequence[Step], id: str = "") -> None:
         latest = evidence.steps[-1]
-        self.id = xxh3_64_hexdigest(f"{latest.trace_id}{latest.span_id}{evidence.kind}".encode())
+        self.id = id or xxh3_64_hexdigest(
+            f"{latest.trace_id}{latest.span_id}{evidence.kind}".encode()
+        )
         self._counted_tokens = 0
         self.restate(evidence, recent)
 
@@ -38,6 +40,9 @@ class Episode:
         self._period, self._similarity = evidence.period, evidence.similarity
         self._counted_turn = latest.turn
         self._attempts = {step.attempt for step in evidence.steps[-_ATTEMPTS_KEPT:]}
+        self.actions = frozenset(
+            step.action.digest for step in evidence.steps[-_ATTEMPTS_KEPT:] if step.action
+        )
         self._novelty = _window_novelty(recent)
         is_round = evidence.period is not None and len(evidence.steps) > evidence.count
         self._round_opener = first.attempt if is_round else None

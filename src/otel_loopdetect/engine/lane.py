@@ -8,7 +8,9 @@ from otel_loopdetect.core.finding import KINDS
 from otel_loopdetect.core.fingerprint import Action
 from otel_loopdetect.core.recent import RecentSet, put
 from otel_loopdetect.core.step import Outcome, Step, StepKind
-from otel_loopdetect.engine.memory import Memory, describe
+from otel_loopdetect.core.tune import T
+from otel_loopdetect.engine import appraisal
+from otel_loopdetect.engine.memory import Memory
 from otel_loopdetect.rules.evidence import Window
 
 _WINDOW = 40
@@ -42,6 +44,7 @@ class Lane:
         "_literal",
         "_progress_at",
         "_states",
+        "_task_at",
         "_step_bytes",
         "_visited",
         "memory",
@@ -55,6 +58,7 @@ class Lane:
         self._capacity = capacity
         self._count = 0
         self._progress_at = 0  # the index from which steps count towards a loop
+        self._task_at = 0
         self._visited: dict[object, _Visit] = {}
         self._states: RecentSet[int] = RecentSet(_VISITS_KEPT)
         self._step_bytes = 0
@@ -67,17 +71,14 @@ class Lane:
 
     def progress(self) -> None:
         """Something outside the lane's own steps has moved the task on."""
-        self._progress_at = self._count
-
-    def progress_since(self, step: Step) -> bool:
-        return self._progress_at > step.index
+        self._progress_at = self._task_at = self._count
 
     def add(self, step: Step, *, excused: bool = False) -> Window:
         """An excused step follows real work, so it advances the run whatever it says."""
         self._place(step)
         result, step.result = step.result, None
         if result is not None:
-            describe(step, result)
+            appraisal.describe(step, result)
         if step.action is not None:
             digest = step.action.digest
             step.attempt = digest if self._literal else (digest, step.answer)
@@ -89,14 +90,36 @@ class Lane:
             step.outcome = Outcome.STALE if is_retry else Outcome.UNKNOWN
             step.advanced = visit is None and not step.failed
         else:
-            if visit is not None and not self._literal:
+            if step.kind is StepKind.EXCHANGE:
+                step.outcome = appraisal.exchange(step, result, self.memory)
+            elif visit is not None and not self._literal:
                 step.outcome, step.novelty = Outcome.STALE, 0.0
                 step.drifting = self._drains(step, result)
             else:
-                step.outcome = self.memory.appraise(step, result, self.steps)
+                step.outcome = appraisal.call(step, result, self.memory, self.steps)
             step.advanced = step.outcome is not Outcome.STALE or excused
             if step.action is not None and step.action.waits and step.outcome is Outcome.CHANGE:
                 step.outcome, step.advanced = Outcome.STALE, False
+        step.gain = float(step.advanced)
+        if step.kind is StepKind.HANDOFF and step.outcome is Outcome.UNKNOWN and step.implied:
+            step.advanced, step.gain = False, 0.0
+        elif (
+            step.kind is StepKind.CALL
+            and visit is None
+            and step.answer is not None
+            and not (
+                step.substantial or step.failed or step.empty or (step.action and step.action.waits)
+            )
+        ):
+            step.gain = 1.0
+        elif step.outcome is Outcome.NEWS and step.failed:
+            step.gain = T.failgain
+        elif (
+            step.outcome is Outcome.NEWS
+            and step.substantial
+            and T.share * 0 < (step.novelty or 0) < T.weak
+        ):
+            step.gain = T.weakgain
         self._apply_declarations(step)
         if step.advanced:
             self._progress_at = step.index
@@ -127,6 +150,7 @@ class Lane:
             hop=step.hop,
             outcome=Outcome.UNKNOWN if last.outcome is Outcome.UNKNOWN else Outcome.STALE,
             advanced=False,
+            gain=0.0,
             progress=False if last.progress is False else None,
         )
         self._place(again)
@@ -135,7 +159,10 @@ class Lane:
 
     def _window(self, steps: list[Step]) -> Window:
         latest = steps[-1]
-        return Window(steps, steps[-(latest.index - self._progress_at + 1) :], latest)
+        after = latest.index + 1
+        return Window(
+            steps, steps[self._task_at - after :], steps[self._progress_at - after :], latest
+        )
 
     def _place(self, step: Step) -> None:
         step.index = self._count
@@ -151,10 +178,10 @@ class Lane:
     def _appraise_speech(self, step: Step, text, excused: bool) -> None:
         step.failed = step.pending = False  # An agent may speak of an error without having one.
         if text is not None:
-            is_news, step.novelty = self.memory.hear(text)
+            outcome, step.novelty = appraisal.speech(text, self.memory)
             step.substantial = len(text.words) >= _SHORT_MESSAGE
             if step.outcome is Outcome.UNKNOWN:
-                step.outcome = Outcome.NEWS if is_news else Outcome.STALE
+                step.outcome = outcome
         if excused and step.outcome is not Outcome.NEWS:
             step.outcome = Outcome.CHANGE
         step.advanced = step.outcome is not Outcome.STALE
@@ -169,6 +196,9 @@ class Lane:
             self._states.update((step.state,))
         if step.progress is not None:
             step.advanced = step.progress
+        if step.is_declared:
+            step.gain = float(step.advanced)
+            self._task_at = step.index if step.advanced else self._task_at
 
     def _count_visit(self, step: Step, visit: _Visit | None) -> None:
         if visit is None:

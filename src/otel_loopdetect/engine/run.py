@@ -4,13 +4,14 @@ Each agent's tool calls have a lane of their own. What agents say and hand to ea
 one more lane, the conversation, so that a loop between agents is seen whole.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from otel_loopdetect import rules
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.fingerprint import Action, Result
 from otel_loopdetect.core.recent import RecentSet, put
-from otel_loopdetect.core.step import Step
+from otel_loopdetect.core.step import Outcome, Step
 from otel_loopdetect.engine.episode import Episode
 from otel_loopdetect.engine.lane import Lane, window_size
 from otel_loopdetect.rules.evidence import Evidence, Window
@@ -37,17 +38,27 @@ class Run:
         "_ceiling",
         "_config",
         "_episodes",
+        "_ids",
         "_open",
+        "advances",
         "conversation",
         "progress_ns",
     )
 
-    def __init__(self, config: Config, capacity: int | None = None) -> None:
+    def __init__(
+        self, config: Config, capacity: int | None = None, ids: Sequence[str] = ()
+    ) -> None:
+        """`ids` are given to the first findings, for a run that is judged a second time."""
+        self._ids = iter(ids)
         self._config = config
         self._capacity = capacity or window_size(config)
         self._episodes: dict[str, tuple[Episode, Lane]] = {}  # each with the lane that opened it
         self._open: dict[Lane, Episode] = {}
-        self.restart()
+        self.advances = 0
+        self.conversation = self.new_lane()
+        self.progress_ns = -1  # when anything last moved the run on
+        self._attempts: RecentSet[object] = RecentSet(_ATTEMPTS_KEPT)
+        self._ceiling: Episode | None = None
 
     @property
     def size(self) -> int:
@@ -57,12 +68,11 @@ class Run:
 
     def restart(self) -> None:
         """A new request: what was said and handed over for the last one no longer counts."""
-        if hasattr(self, "conversation"):
-            self.forget(self.conversation)
+        self.forget(self.conversation)
         self.conversation = self.new_lane()
-        self.progress_ns = -1  # when anything last moved the run on
-        self._attempts: RecentSet[object] = RecentSet(_ATTEMPTS_KEPT)
-        self._ceiling: Episode | None = None
+        self._attempts = RecentSet(_ATTEMPTS_KEPT)
+        self._ceiling = None
+        self.advances += 1
 
     def new_lane(self) -> Lane:
         return Lane(self._config, self._capacity)
@@ -79,20 +89,26 @@ class Run:
             each.progress()
             self._open.pop(each, None)
         self.progress_ns = now_ns
+        self.advances += 1
 
     def hear(self, lane: Lane, text: Result | None, now_ns: int) -> bool:
-        """A user-role message that answers nothing. Returns whether it is news to the lane."""
-        if text is not None and not lane.memory.hear(text)[0]:
-            return False
+        """A user-role message that answers nothing. Returns whether it moves the run on."""
+        if text is not None:
+            if not lane.memory.is_first_hearing(text):
+                return False
+            lane.memory.take(text)
+            self.conversation.memory.take(text)
         lane.progress()
         self._open.pop(lane, None)
-        if text is None or self.conversation.memory.hear(text)[0]:
-            self.progress(lane, now_ns)
+        if text is not None and not self.conversation.memory.is_first_hearing(text):
+            return False
+        self.progress(lane, now_ns)
         return True
 
     def add(self, lane: Lane, step: Step, *, excused: bool = False) -> list[Verdict]:
         window = lane.add(step, excused=excused)
         if step.advanced:
+            self.advances += lane is not self.conversation or step.outcome is Outcome.NEWS
             self._open.pop(lane, None)
             if lane is self.conversation:
                 self.progress_ns = step.end_ns
@@ -119,6 +135,11 @@ class Run:
     def open_episode(self, lane: Lane) -> Episode | None:
         return self._open.get(lane)
 
+    def open_loop(self) -> Episode | None:
+        """Of the loops that are open in any lane, the one that went round last."""
+        loops = [each for each in self._open.values() if each.severity == "loop"]
+        return max(loops, key=lambda each: each.last_ns, default=None)
+
     def _arbitrate(self, lane: Lane, window: Window) -> Verdict | None:
         step = window.latest
         episode = self._open.get(lane)
@@ -129,7 +150,7 @@ class Run:
             return None
         episode = self._continued(lane, evidence) or episode
         if episode is None:
-            episode = Episode(evidence, window.steps)
+            episode = Episode(evidence, window.steps, next(self._ids, ""))
         elif episode.severity == "warning" and not evidence.doubtful:
             episode.restate(evidence, window.steps)
         else:
@@ -165,5 +186,5 @@ class Run:
         if self._ceiling is not None:
             self._ceiling.extend(window.latest, None)
             return Verdict(self._ceiling, is_new=False)
-        self._ceiling = Episode(evidence, window.steps)
+        self._ceiling = Episode(evidence, window.steps, next(self._ids, ""))
         return Verdict(self._ceiling, is_new=True)

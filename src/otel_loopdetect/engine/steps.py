@@ -40,5 +40,5 @@ def _saying(listener: str, said: Result | None) -> Action | None:
     if said is None:
         return None
     # An id in a request names what it is about, as it does in arguments.
-    figures = frozenset((*said.figures, *said.stamps))
-    return Action(addressed(listener, said.digest), figures.union(said.words), figures)
+    figures = said.figures.union(map(hash, said.stamps))
+    return Action(addressed(listener, said.digest), figures | said.vocabulary, figures)

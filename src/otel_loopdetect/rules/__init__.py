@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.finding import Kind
+from otel_loopdetect.core.step import Outcome
 from otel_loopdetect.rules.cycle import cycle
 from otel_loopdetect.rules.delegation import delegation
 from otel_loopdetect.rules.evidence import Evidence, Window
@@ -30,7 +31,8 @@ _RULES: dict[Kind, Rule] = {
 def judge(window: Window, config: Config) -> Evidence | None:
     """The first rule's evidence of a loop, or else the first doubt."""
     latest = window.latest
-    if latest.advanced and (config.progress_aware or latest.is_declared):
+    is_new_error = latest.failed and latest.outcome is Outcome.NEWS
+    if latest.advanced and (latest.is_declared or (config.progress_aware and not is_new_error)):
         return None
     doubt = None
     for kind, rule in _RULES.items():

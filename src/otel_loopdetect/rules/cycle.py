@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.step import Outcome, StepKind
+from otel_loopdetect.core.tune import T
 from otel_loopdetect.rules.evidence import Evidence, Window, turns
 from otel_loopdetect.rules.waiting import threshold_for
 
@@ -36,7 +37,7 @@ def cycle(window: Window, config: Config) -> Evidence | None:
     if not config.progress_aware:
         return None
     revisits = list(takewhile(lambda step: step.visits > 1, reversed(recent)))
-    needed = _LONG_RETRACE * threshold // 3
+    needed = T.retrace * threshold // 3
     if turns(revisits) < needed:
         return None
     if rounds >= 2:

@@ -1,10 +1,12 @@
 """The same agent is handed the same work again."""
 
 from otel_loopdetect.core.config import Config
-from otel_loopdetect.core.step import Outcome, StepKind
-from otel_loopdetect.rules.evidence import Evidence, Window, same_attempt, turns
+from otel_loopdetect.core.step import Outcome, Step, StepKind
+from otel_loopdetect.rules.evidence import Evidence, Window, same_attempt, streak, turns
+from otel_loopdetect.rules.likeness import similarity
 from otel_loopdetect.rules.waiting import threshold_for
 
+_SAME_BRIEF = 0.7
 _SAME_WORK = "{name}: the same work was handed over {count} times"
 _NOTHING_DONE = "{name}: work was passed on {count} times and nothing new came of it"
 
@@ -23,19 +25,34 @@ def delegation(window: Window, config: Config) -> Evidence | None:
 
     if latest.outcome is not Outcome.STALE:
         return None
-    recent = window.since_progress
-    threshold = threshold_for(recent, usual, config)
-    steps = same_attempt(recent, latest)
-    if latest.delegates:
-        if turns(steps) < threshold:
-            return None
+    if latest.kind is StepKind.MESSAGE:
+        return _same_reply(window, config)
+    asks = streak(window, lambda step: _is_same_work(step, latest))
+    threshold = threshold_for(asks.stretch, usual, config)
+    if asks.net >= threshold:
+        steps = asks.attempts
         return Evidence("delegation", steps, turns(steps), threshold, _SAME_WORK)
+    handoffs = [step for step in window.since_progress if step.kind is StepKind.HANDOFF]
+    threshold = threshold_for(window.since_progress, 2 * usual - 1, config)
+    if latest.delegates or len(handoffs) < threshold:
+        return None
+    return Evidence("delegation", handoffs, len(handoffs), threshold, _NOTHING_DONE)
 
-    handoffs = [step for step in recent if step.kind is StepKind.HANDOFF]
-    # An agent that answers in the same words each time has had the same work, however worded.
-    if turns(steps) >= threshold and len(handoffs) >= turns(steps):
-        stretch = recent[recent.index(steps[0]) :]
-        return Evidence("delegation", stretch, turns(steps), threshold, _SAME_WORK)
-    if latest.kind is StepKind.HANDOFF and len(handoffs) >= 2 * threshold - 1:
-        return Evidence("delegation", handoffs, len(handoffs), 2 * threshold - 1, _NOTHING_DONE)
-    return None
+
+def _is_same_work(step: Step, latest: Step) -> bool:
+    if latest.attempt is not None and step.attempt == latest.attempt:
+        return True
+    # A brief that is passed ever further down goes to a new agent each time.
+    return latest.kind is StepKind.HANDOFF and similarity(step, latest) >= _SAME_BRIEF
+
+
+def _same_reply(window: Window, config: Config) -> Evidence | None:
+    """An agent that answers in the same words each time has had the same work, however worded."""
+    recent = window.since_progress
+    steps = same_attempt(recent, window.latest)
+    threshold = threshold_for(recent, config.delegation.threshold, config)
+    handoffs = sum(step.kind is StepKind.HANDOFF for step in recent)
+    if turns(steps) < threshold or handoffs < turns(steps):
+        return None
+    stretch = recent[recent.index(steps[0]) :]
+    return Evidence("delegation", stretch, turns(steps), threshold, _SAME_WORK)

@@ -19,3 +19,11 @@ def similarity(first: Step, second: Step) -> float:
     if first.kind is StepKind.CALL and first.name != second.name:
         return 0.0
     return jaccard(first.action.words, second.action.words)
+
+
+def same_answer(first: Step, second: Step, least: float) -> bool:
+    if first.answer is None or second.answer is None:
+        return False
+    if first.answer == second.answer or first.gist == second.gist:
+        return True
+    return jaccard(first.gist, second.gist) >= least

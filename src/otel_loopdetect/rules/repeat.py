@@ -2,7 +2,7 @@
 
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.step import Outcome, StepKind
-from otel_loopdetect.rules.evidence import Evidence, Window, same_attempt
+from otel_loopdetect.rules.evidence import Evidence, Window, same_attempt, streak, turns
 from otel_loopdetect.rules.waiting import threshold_for
 
 
@@ -19,16 +19,16 @@ def repeat(window: Window, config: Config) -> Evidence | None:
         steps = same_attempt(window.steps, latest)
         return Evidence("repeat", steps, latest.visits, threshold, summary)
 
-    count = latest.visits_since_progress
-    if count < 2:
-        return None
     usual = config.repeat.threshold
-    if latest.kind is StepKind.MESSAGE and not latest.substantial:
+    if latest.drifting or (latest.kind is StepKind.MESSAGE and not latest.substantial):
         usual *= 2  # "Yes" is the answer to many questions.
-    threshold = threshold_for(window.since_progress, usual, config)
-    if count < threshold:
+    repeats = streak(window, lambda step: step.attempt == latest.attempt)
+    steps = repeats.attempts
+    # A patient poll outlasts the window, and only the visited map still knows its count.
+    count = max(turns(steps), latest.visits_since_progress)
+    threshold = threshold_for(repeats.stretch, usual, config)
+    if max(repeats.net, latest.visits_since_progress) < threshold:
         return None
-    steps = same_attempt(window.since_progress, latest)
     if latest.outcome is Outcome.UNKNOWN and latest.progress is None and latest.state is None:
         summary = "{name} was called {count} times with the same arguments; results not captured"
         return Evidence("repeat", steps, count, threshold, summary, doubtful=True)

@@ -2,9 +2,11 @@
 
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.step import Outcome, StepKind
-from otel_loopdetect.rules.evidence import Evidence, Window, turns
+from otel_loopdetect.rules.evidence import Evidence, Window, streak, turns
 from otel_loopdetect.rules.likeness import same_action
 from otel_loopdetect.rules.waiting import threshold_for
+
+_OWN_STEPS = (StepKind.CALL, StepKind.MESSAGE)
 
 
 def thrash(window: Window, config: Config) -> Evidence | None:
@@ -13,16 +15,14 @@ def thrash(window: Window, config: Config) -> Evidence | None:
         return None
     if latest.state is not None or not config.progress_aware:
         return _one_state(window, config)
-    recent = window.since_progress
-    steps = [
-        step
-        for step in recent
-        if step.outcome is Outcome.STALE and step.kind is not StepKind.HANDOFF
-    ]
-    if len(steps) < 2 or len({step.attempt for step in steps}) < 3:
+    if latest.outcome is not Outcome.STALE:
         return None
-    threshold = threshold_for(recent, config.thrash.threshold, config)
-    if turns(steps) < threshold:
+    stale = streak(window, lambda step: step.outcome is Outcome.STALE and step.kind in _OWN_STEPS)
+    steps = stale.attempts
+    if stale.net < 2 or len({step.attempt for step in steps}) < 3:
+        return None
+    threshold = threshold_for(stale.stretch, config.thrash.threshold, config)
+    if stale.net < threshold:
         return None
     summary = "{name}: {count} varied steps in a row brought nothing new"
     return Evidence("thrash", steps, turns(steps), threshold, summary)

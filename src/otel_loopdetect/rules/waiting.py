@@ -24,7 +24,7 @@ def threshold_for(steps: Sequence[Step], usual: int, config: Config) -> int:
     patient = max(usual, config.waiting.threshold)
     if latest.failed and backs_off(steps):
         return patient
-    if latest.drifting or _is_waiting(steps):
+    if _is_waiting(steps):
         return max(usual, patient // 2) if latest.failed else patient
     return usual
 

@@ -1,0 +1,73 @@
+"""Decide what to write on a span, given the verdicts of its steps."""
+
+from collections import OrderedDict
+from dataclasses import replace
+
+from otel_loopdetect import schema
+from otel_loopdetect.core.config import Config
+from otel_loopdetect.core.finding import Finding
+from otel_loopdetect.core.recent import put
+from otel_loopdetect.dialects.observation import Observation, Role
+from otel_loopdetect.engine.episode import Episode
+from otel_loopdetect.engine.run import Verdict
+from otel_loopdetect.schema import Annotation
+
+_ANNOTATIONS_KEPT = 8192
+_LOOPS_PER_TRACE = 64
+_DEFERRED_KEPT = 256
+
+
+class Annotator:
+    def __init__(self, config: Config, loops: dict[str, dict[str, Episode]]) -> None:
+        self.wasted_tokens = 0
+        self._langfuse = config.langfuse_aliases
+        self._loops = loops
+        self._written: OrderedDict[str, Annotation] = OrderedDict()
+        self._deferred: dict[str, Finding] = {}
+
+    def written(self, key: str) -> Annotation | None:
+        """What a span got when it was first sent."""
+        annotation = self._written.get(key)
+        return None if annotation is None else replace(annotation, resent=True)
+
+    def remember(self, key: str, annotation: Annotation) -> None:
+        self._written[key] = annotation
+        if len(self._written) > _ANNOTATIONS_KEPT:
+            self._written.popitem(last=False)
+
+    def annotate(self, span: Observation, verdicts: list[Verdict]) -> Annotation | None:
+        if not verdicts and not self._deferred and span.trace_id not in self._loops:
+            return None
+        attributes: dict[str, schema.Value] = {}
+        findings = []
+        if (deferred := self._deferred.pop(span.trace_id + span.span_id, None)) is not None:
+            findings.append(deferred)
+            if deferred.severity == "loop":
+                attributes = schema.step_attributes(deferred)
+        # A span has room for one kind, and the ceiling says the least.
+        for verdict in sorted(verdicts, key=lambda each: each.episode.kind != "hop_ceiling"):
+            finding = verdict.episode.finding()
+            if verdict.is_new and finding.span_id != span.span_id:
+                # It fired on an enclosing agent's span, which ends later.
+                put(self._deferred, finding.trace_id + finding.span_id, finding, _DEFERRED_KEPT)
+            elif verdict.is_new:
+                findings.append(finding)
+            if finding.severity == "loop":
+                attributes = schema.step_attributes(finding)
+                loops = self._loops.setdefault(span.trace_id, {})
+                put(loops, finding.id, verdict.episode, _LOOPS_PER_TRACE)
+                self.wasted_tokens += verdict.episode.take_uncounted_tokens()
+        attributes |= self._summary(span)
+        if attributes and self._langfuse:
+            attributes |= schema.langfuse_attributes(attributes)
+        return Annotation(attributes, tuple(findings)) if attributes or findings else None
+
+    def _summary(self, span: Observation) -> dict[str, schema.Value]:
+        loops = self._loops.get(span.trace_id, {}).values()
+        if loops and span.is_root:
+            return schema.root_attributes([loop.finding() for loop in loops])
+        if span.role is not Role.AGENT:
+            return {}
+        # Some backends drop a root that is not an agent's span.
+        inside = [loop.finding() for loop in loops if loop.last_ns > span.start_ns]
+        return schema.agent_attributes(inside) if inside else {}

@@ -1,0 +1,100 @@
+"""Keep the recent spans of each trace, so that one that comes late can be put in its place."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+
+from otel_loopdetect.core.values import canonical
+from otel_loopdetect.dialects.observation import Observation, Role
+
+_STEPS_PER_TRACE = 128
+_SPANS_PER_TRACE = 512
+_TOTAL_BYTES = 16 << 20
+_SPAN_BYTES = 1500
+_PARSED_OVERHEAD = 24  # bytes of Python objects for a byte of JSON, at worst
+_STEP_ROLES = (Role.TOOL, Role.MODEL)
+
+
+@dataclass(slots=True)
+class _Trace:
+    spans: dict[str, Observation] = field(default_factory=dict)
+    steps: int = 0
+    last_ns: int = 0
+    size: int = _SPAN_BYTES
+    is_whole: bool = True
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._traces: OrderedDict[str, _Trace] = OrderedDict()
+        self._size = 0
+
+    def __contains__(self, trace_id: str) -> bool:
+        return trace_id in self._traces
+
+    def add(self, spans: Sequence[Observation], *, is_first: bool) -> list[Observation] | None:
+        """Keep one trace's part of a batch. Returns the whole trace if it must be judged again."""
+        trace_id = spans[0].trace_id
+        trace = self._traces.pop(trace_id, None)
+        if trace is None:
+            trace = _Trace(is_whole=is_first)
+        else:
+            self._size -= trace.size
+        new = [span for span in spans if span.span_id not in trace.spans] if trace.is_whole else []
+        is_late = any(span.end_ns < trace.last_ns and span.role is not Role.OTHER for span in new)
+        for span in new:
+            trace.spans[span.span_id] = replace(span, earlier=None) if span.earlier else span
+            trace.steps += span.role in _STEP_ROLES
+            trace.size += _size_of(span)
+            if span.role is not Role.OTHER or span.is_root:
+                trace.last_ns = max(trace.last_ns, span.end_ns)
+        too_long = trace.steps > _STEPS_PER_TRACE or len(trace.spans) > _SPANS_PER_TRACE
+        if too_long or trace.size > _TOTAL_BYTES // 4:
+            trace = _Trace(is_whole=False)
+        self._traces[trace_id] = trace
+        self._size += trace.size
+        while self._size > _TOTAL_BYTES:
+            self._size -= self._traces.popitem(last=False)[1].size
+        return list(trace.spans.values()) if is_late and trace.is_whole else None
+
+
+def after_holes(in_order: Sequence[Observation]) -> set[str]:
+    """The steps before which another may be missing, in a trace that is arriving out of order.
+
+    Without the edits between them, three test runs would look like a loop.
+    """
+    steps = [span for span in in_order if span.role in _STEP_ROLES]
+    if len(steps) < 2:
+        return set()
+    gaps = [max(0, later.start_ns - earlier.end_ns) for earlier, later in pairwise(steps)]
+    models = [span for span in steps if span.role is Role.MODEL] or steps
+    room = min(span.end_ns - span.start_ns for span in models) + min(gaps)
+    tools = {span.call_id for span in steps if span.role is Role.TOOL}
+    has_models = steps is not models
+    holes = set()
+    for (earlier, later), gap in zip(pairwise(steps), gaps, strict=True):
+        asked = [call.id for call in earlier.output.calls] if earlier.output else []
+        is_shown = later.latest is not None and bool(later.latest.answers)
+        lacks_tool = bool(asked) and not is_shown and "" not in tools and tools.isdisjoint(asked)
+        lacks_model = has_models and earlier.role is later.role is Role.TOOL and gap > room // 2
+        if gap > room or lacks_tool or lacks_model:
+            holes.add(later.span_id)
+    return holes
+
+
+def _size_of(span: Observation) -> int:
+    values = [span.arguments, span.result, span.state]
+    if span.output is not None:
+        values += [span.output.text, *(call.arguments for call in span.output.calls)]
+    if span.latest is not None:
+        values += [span.latest.said, *span.latest.heard]
+        values += [call.arguments for call in span.latest.calls]
+        values += [answer.result for answer in span.latest.answers]
+    return _SPAN_BYTES + sum(
+        value.__sizeof__()
+        if isinstance(value, str)
+        else _PARSED_OVERHEAD * len(canonical(value) or b"")
+        for value in values
+        if value is not None
+    )

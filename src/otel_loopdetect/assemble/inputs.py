@@ -1,0 +1,105 @@
+"""Steps that show only in a model's input: tool results with no span, and user-role messages."""
+
+from itertools import islice
+
+from otel_loopdetect.assemble.agents import Agent
+from otel_loopdetect.assemble.handoffs import NEW_TURN_NS, restart
+from otel_loopdetect.assemble.state import RunState, is_refusal, placed
+from otel_loopdetect.core.fingerprint import result_of
+from otel_loopdetect.core.handoff_calls import is_delegation, is_handoff
+from otel_loopdetect.core.step import Outcome, Step, StepKind
+from otel_loopdetect.core.values import as_text, parsed
+from otel_loopdetect.dialects.observation import Call, Observation, Round
+from otel_loopdetect.dialects.payloads import result_in
+from otel_loopdetect.engine.steps import call_step
+
+_BACKFILL_ROUNDS = 32
+_ANSWERS_PER_ROUND = 256
+
+
+def take_answers(state: RunState, agent: Agent, span: Observation, latest: Round) -> None:
+    """Make steps of the results that no tool span has claimed."""
+    agent.sees_answers = True
+    rounds = [latest]
+    if not agent.model_id and not agent.used_tools and not latest.heard:
+        # We have joined late, and the history is all that there is of the steps before.
+        for earlier in islice(span.earlier or (), _BACKFILL_ROUNDS):
+            if earlier.heard or not earlier.answers:
+                break
+            rounds.append(earlier)
+    for age in reversed(range(len(rounds))):
+        for position in range(min(len(rounds[age].answers), _ANSWERS_PER_ROUND)):
+            _take_answer(state, agent, span, rounds[age], position, age)
+
+
+def take_user_message(
+    state: RunState,
+    agent: Agent,
+    span: Observation,
+    text: str | None,
+    idle_ns: int,
+    *,
+    is_request: bool = False,
+) -> None:
+    run = state.run
+    heard = result_of(text)
+    digest = None if heard is None else heard.digest
+    message, agent.message = None if is_request else agent.message, None
+    asks_again = agent.used_tools and digest is not None and digest == agent.request
+    if message is not None and (idle_ns >= NEW_TURN_NS or asks_again):
+        run.forget(agent.lane)
+        restart(state)
+        agent.lane, agent.hops = run.new_lane(), 0
+        agent.request, agent.used_tools, message = None, False, None
+    if agent.request is None:
+        agent.request = digest
+    if message is None or heard is None:
+        agent.did_work |= run.hear(agent.lane, heard, span.start_ns)
+        return
+    # Some frameworks send tool results and complaints as the user, so the pair is like a call.
+    step = placed(Step(StepKind.EXCHANGE, message.name, message.action, heard), span, span.start_ns)
+    step.implied = True
+    step.decided_ns = message.decided_ns
+    step.model_ns = message.end_ns - message.start_ns
+    if message.outcome is Outcome.NEWS:
+        step.outcome = Outcome.CHANGE
+    run.conversation.memory.take(heard)
+    state.add_call(agent, step, span, None, text)
+
+
+def _take_answer(
+    state: RunState, agent: Agent, span: Observation, turn: Round, position: int, age: int
+) -> None:
+    answer = turn.answers[position]
+    asked = state.calls.get(answer.call_id)
+    if asked is None and not answer.call_id and position < len(agent.calls):
+        asked = agent.calls[position]
+    if asked is not None and asked.answered_by:
+        return
+    if agent.stray_tool_ns >= (agent.model_start_ns if asked is None else asked.model_start_ns):
+        return  # A tool span that we could not pair with its call has made this step already.
+    call = turn.call_for(position)
+    if asked is not None and (call is None or asked.arguments is not None):
+        call = Call(asked.id, asked.name, asked.given)
+    result, failed = result_in(parsed(answer.result))
+    if call is None:
+        if agent.message is not None and result is not None:  # code, run by the framework
+            take_user_message(state, agent, span, as_text(result), 0)
+        return
+    step = call_step(
+        state.config, call.name, call.arguments, result, failed=failed or answer.failed
+    )
+    placed(step, span, span.start_ns)
+    step.asked_by = f"{span.span_id}/{age}"
+    if asked is None:
+        asked = state.calls.ask(call, agent, span)
+    else:
+        asked.explain(step)
+    state.calls.answer(asked, "history")
+    if is_handoff(call.name) or is_refusal(result):
+        return
+    step.delegates = is_delegation(call.name) or state.control.name == call.name != agent.name
+    if step.delegates:
+        step.start_ns = min(step.start_ns, asked.model_end_ns)
+    state.tally.note_call(step, span.scope)
+    state.add_call(agent, step, span, call.arguments, result)

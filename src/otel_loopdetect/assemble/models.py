@@ -1,0 +1,74 @@
+"""A model's span: what it was shown, then what it asked for or said."""
+
+from otel_loopdetect.assemble.agents import Agent, FindSpan
+from otel_loopdetect.assemble.calls import is_unique
+from otel_loopdetect.assemble.handoffs import actor, hand_over
+from otel_loopdetect.assemble.inputs import take_answers, take_user_message
+from otel_loopdetect.assemble.state import RunState, placed, settle
+from otel_loopdetect.assemble.tally import StepContent
+from otel_loopdetect.core.config import tool_settings
+from otel_loopdetect.core.handoff_calls import handoff_in, is_handoff
+from otel_loopdetect.dialects.observation import Message, Observation
+from otel_loopdetect.engine.steps import message_step
+
+_CALLS_PER_TURN = 256
+
+
+def model_ended(state: RunState, span: Observation, find: FindSpan) -> None:
+    twin = state.models.note(span)
+    if twin is not None and (twin.has_output or span.output is None):
+        return
+    latest, output = span.latest, span.output
+    answered = None
+    if latest is not None and latest.answers and is_unique(latest.answers[-1].call_id):
+        answered = state.calls.get(latest.answers[-1].call_id)
+    idle_ns = span.start_ns - state.control.active_ns
+    agent, handed = actor(state, span, find, answered)
+    if latest is not None and latest.answers:
+        take_answers(state, agent, span, latest)
+    if latest is not None and latest.heard:
+        take_user_message(state, agent, span, latest.text, idle_ns, is_request=handed)
+
+    if twin is None:
+        state.tally.model_calls += 1
+        agent.model_ns += span.end_ns - span.start_ns
+        if span.tokens is not None:
+            agent.tokens = (agent.tokens or 0) + span.tokens
+    agent.model_id, agent.model_start_ns = span.span_id, span.start_ns
+    agent.state, agent.progress = span.state, span.progress
+    state.control.acts(agent, span.end_ns)
+    if output is None:
+        state.tally.note_blind(span.scope)
+        if span.declares and not agent.used_tools:
+            _says(state, agent, span, None)
+        return
+    state.tally.with_output += bool(output.text or output.calls)
+    if output.calls:
+        _asks(state, agent, span, output)
+    else:
+        _says(state, agent, span, output.text)
+
+
+def _asks(state: RunState, agent: Agent, span: Observation, output: Message) -> None:
+    agent.calls, agent.message = [], None
+    for call in output.calls[:_CALLS_PER_TURN]:
+        asked = state.calls.ask(call, agent, span)
+        agent.calls.append(asked)
+        if is_handoff(call.name) and not tool_settings(state.config, call.name).ignore:
+            state.calls.answer(asked, "handoff")
+            target, request = handoff_in(call.name, call.arguments)
+            if request is not None:
+                request = None if output.text is None else f"{output.text} {request}".strip()
+            hand_over(state, agent, target, request, span)
+        elif agent.stray_tool_ns > span.start_ns:
+            state.calls.answer(asked, "span")  # The tool ran before this span ended.
+
+
+def _says(state: RunState, agent: Agent, span: Observation, text: str | None) -> None:
+    step = placed(message_step(agent.name or "model", text), span)
+    settle(step, agent, span)
+    # A report of real work may well be in the same words as the last.
+    content = StepContent(step, agent.name, text)
+    state.add(state.run.conversation, content, excused=agent.did_work)
+    agent.message, agent.did_work, agent.was_idle = step, False, not step.advanced
+    agent.has_yielded, agent.yielded_ns = True, span.end_ns

@@ -1,0 +1,113 @@
+"""What is known of one run while its spans come in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from otel_loopdetect.assemble.agents import Agent, Agents
+from otel_loopdetect.assemble.calls import Calls
+from otel_loopdetect.assemble.tally import OnStep, StepContent, Tally
+from otel_loopdetect.assemble.twins import ModelCalls
+from otel_loopdetect.core.config import Config, tool_settings
+from otel_loopdetect.core.step import Step, StepKind
+from otel_loopdetect.dialects.observation import Observation, Role
+from otel_loopdetect.engine.lane import Lane
+from otel_loopdetect.engine.run import Run, Verdict
+from otel_loopdetect.engine.steps import state_digest
+from otel_loopdetect.schema import REFUSAL_PREFIX
+
+
+@dataclass(slots=True)
+class Control:
+    """Who is at work."""
+
+    holder: Agent | None = None  # the last agent to act
+    name: str | None = None  # who has control, which may be an agent yet to act
+    hops: int = 0
+    active_ns: int = 0
+    is_announced: bool = False  # a call has named the next agent: its arrival is no second hop
+
+    def acts(self, agent: Agent, now_ns: int) -> None:
+        self.holder, self.name, self.hops = agent, agent.name, agent.hops
+        self.active_ns = agent.last_ns = now_ns
+
+
+class RunState:
+    __slots__ = (
+        "_on_step",
+        "agents",
+        "calls",
+        "config",
+        "control",
+        "models",
+        "run",
+        "tally",
+        "verdicts",
+    )
+
+    def __init__(self, config: Config, run: Run, tally: Tally, on_step: OnStep | None) -> None:
+        self.config = config
+        self.run = run
+        self.tally = tally
+        self.agents = Agents(run)
+        self.calls = Calls()
+        self.models = ModelCalls()
+        self.control = Control()
+        self.verdicts: list[Verdict] = []  # of the span in hand
+        self._on_step = on_step
+
+    @property
+    def size(self) -> int:
+        return self.run.size + self.agents.size + self.calls.size
+
+    @property
+    def awaits_a_result(self) -> bool:
+        holder = self.control.holder
+        return holder is not None and holder.has_open_call
+
+    def add(self, lane: Lane, content: StepContent, *, excused: bool = False) -> None:
+        self.verdicts += self.run.add(lane, content.step, excused=excused)
+        if self._on_step is not None:
+            self._on_step(content)
+
+    def add_call(
+        self, agent: Agent, step: Step, span: Observation, request: Any, result: Any
+    ) -> None:
+        if step.kind is StepKind.CALL:
+            agent.used_tools, agent.message = True, None
+            if tool_settings(self.config, step.name).ignore:
+                return
+        # A model span that only shows the result says nothing about that earlier step.
+        settle(step, agent, None if span.role is Role.MODEL else span)
+        before = self.run.progress_ns
+        # A sub-agent may do real work and report only "done".
+        excused = step.delegates and before > step.start_ns
+        self.add(agent.lane, StepContent(step, agent.name, request, result), excused=excused)
+        agent.did_work |= self.run.progress_ns != before
+        agent.was_idle = not agent.did_work
+
+
+def placed(step: Step, span: Observation, at_ns: int | None = None) -> Step:
+    """Give the step the span's ids, and its times or one instant."""
+    step.trace_id, step.span_id = span.trace_id, span.span_id
+    step.start_ns = step.decided_ns = span.start_ns if at_ns is None else at_ns
+    step.end_ns = span.end_ns if at_ns is None else at_ns
+    return step
+
+
+def settle(step: Step, agent: Agent, span: Observation | None) -> None:
+    """Charge the step with the model calls that led to it, and note what the application said."""
+    state, progress = agent.state, agent.progress
+    if span is not None:
+        state = state if span.state is None else span.state
+        progress = progress if span.progress is None else span.progress
+    step.state, step.progress = state_digest(state), progress
+    step.tokens = agent.tokens
+    if step.kind is StepKind.CALL:
+        step.model_ns = agent.model_ns
+    agent.tokens = agent.state = agent.progress = None
+    agent.model_ns = 0
+
+
+def is_refusal(result: Any) -> bool:
+    """The guard's words in place of a result: the tool did not run."""
+    return isinstance(result, str) and result.startswith(REFUSAL_PREFIX)

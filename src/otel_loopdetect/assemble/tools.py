@@ -1,0 +1,98 @@
+"""A tool's span becomes a step."""
+
+from otel_loopdetect.assemble.agents import Agent, FindSpan, Place
+from otel_loopdetect.assemble.calls import Asked
+from otel_loopdetect.assemble.handoffs import actor, hand_over
+from otel_loopdetect.assemble.state import RunState, is_refusal, placed
+from otel_loopdetect.core.config import tool_settings
+from otel_loopdetect.core.fingerprint import action_of
+from otel_loopdetect.core.handoff_calls import handoff_in, is_delegation, is_handoff
+from otel_loopdetect.core.step import Step, StepKind
+from otel_loopdetect.dialects.observation import Observation
+
+
+def tool_ended(state: RunState, span: Observation, step: Step, find: FindSpan) -> None:
+    asked = state.calls.get(span.call_id)
+    has_children = state.agents.has_children(span)
+    if has_children:
+        state.agents.finish(span)
+    if asked is not None and asked.answered_by == "history":
+        return
+    if is_handoff(span.name) and not span.failed:
+        _handoff_ended(state, span, asked, find)
+        return
+    agent, _ = actor(state, span, find, asked)
+    if _wraps_last_call(agent, step, span):
+        return
+    if asked is None or asked.answered_by:
+        asked = agent.open_call(span.name)
+    refused = span.refused or is_refusal(span.result)
+    if refused and asked is not None:
+        state.calls.answer(asked, "span")
+    if refused or span.skipped or _history_will_show(agent, span, asked):
+        return
+
+    placed(step, span)
+    arguments = span.arguments
+    if asked is None:
+        agent.stray_tool_ns = span.end_ns
+    else:
+        if step.action is None and asked.arguments is not None:
+            arguments = asked.given
+            volatile_keys = tool_settings(state.config, span.name).volatile_arguments
+            step.action = action_of(span.name, arguments, volatile_keys)
+        asked.explain(step)
+        state.calls.answer(asked, "span")
+    control = state.control
+    ran_an_agent = (
+        has_children and control.holder is not agent and control.active_ns > span.start_ns
+    )
+    step.delegates = ran_an_agent or is_delegation(span.name)
+    step.error_type = span.error_type
+    agent.last_parent_id, agent.last_call_id = span.parent_id, span.call_id[:200]
+    state.tally.note_call(step, span.scope)
+    state.add_call(agent, step, span, arguments, span.result)
+    control.acts(agent, span.end_ns)
+
+
+def declaration(state: RunState, span: Observation) -> None:
+    """The application's signal on a span of its own, such as one round of its loop."""
+    place = Place("declared")
+    agent = state.agents.find("", place) or state.agents.start("", place, 0, remembers=False)
+    step = placed(Step(StepKind.CALL, span.agent or span.name, None), span)
+    state.tally.agent_calls += 1
+    state.add_call(agent, step, span, None, None)
+    if step.advanced and state.control.holder is not None:
+        state.run.progress(state.control.holder.lane, span.end_ns)
+
+
+def _handoff_ended(state: RunState, span: Observation, asked: Asked | None, find: FindSpan) -> None:
+    if asked is not None or state.control.is_announced or span.skipped:
+        return  # The model's span has told of it.
+    target, request = handoff_in(span.name, span.arguments)
+    # A model span that ends later may have the words that went with a bare transfer.
+    if request or not state.models:
+        agent, _ = actor(state, span, find, None)
+        state.control.acts(agent, span.end_ns)
+        state.tally.agent_calls += 1
+        hand_over(state, agent, target, request or None, span)
+        # With no model spans, the next transfer may be all that we see of the receiver.
+        state.control.is_announced = bool(state.models)
+        state.control.name = target
+
+
+def _history_will_show(agent: Agent, span: Observation, asked: Asked | None) -> bool:
+    """The tool's span has no result, but this agent's model spans do."""
+    is_bare = span.result is None and not span.declares
+    return is_bare and agent.sees_answers and asked is not None and asked.arguments is not None
+
+
+def _wraps_last_call(agent: Agent, step: Step, span: Observation) -> bool:
+    """A second instrumentation's span round the call that has just ended."""
+    if not agent.lane.steps:
+        return False
+    last = agent.lane.steps[-1]
+    if last.name != step.name or not (span.start_ns < last.end_ns and last.start_ns < span.end_ns):
+        return False
+    is_same_call = span.call_id != "" and span.call_id == agent.last_call_id
+    return is_same_call or span.span_id == agent.last_parent_id
