@@ -11,7 +11,7 @@ from tests.outside import ROOT
         ("plain_sdk", "repeat", "search_docs", "invoke_agent support"),
         ("langgraph_agent", "repeat", "find_order", "support"),
         ("pydantic_ai_agent", "retry_storm", "issue_refund", "invoke_agent billing"),
-        ("handoff", "delegation", "shipping", "Agent workflow"),
+        ("handoff", "delegation", "billing", "Agent workflow"),
     ],
 )
 def test_the_example_exports_its_loop(example, kind, name, root, receiver):
