@@ -21,8 +21,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from otel_loopdetect.otlp import wire
 from otel_loopdetect.schema import FINDING_EVENT, Annotation, Value, event_attributes
 
-MAX_SPANS = 100_000
-_MAX_OUTER_FIELDS = 6 * MAX_SPANS  # enough for every span to have a resource of its own
+MAX_SPANS = 250_000
+_MAX_OUTER_FIELDS = 4 * MAX_SPANS  # a span may have a resource and a scope of its own
 
 # Field numbers on the way down: request.resource_spans, .scope_spans, .spans.
 _PATH = (1, 2, 2)

@@ -13,8 +13,8 @@ MAX_WEIGHT = 4 << 20
 
 _LENGTH_DELIMITED = 2
 _FIXED_SIZES = {1: 8, 5: 4}
-_NOT_CONTROL = bytes(range(32, 256))
-_WEIGHT_OF_CONTROL = 40
+_CHEAP_BYTES = bytes(byte for byte in range(32, 256) if byte not in b"{[,")
+_WEIGHT_OF_OTHERS = 40
 
 
 class Malformed(ValueError):
@@ -29,15 +29,19 @@ def weight(data: bytes) -> int:
     """A measure of the memory that decoding takes, found without decoding.
 
     Only small or deeply nested messages cost much more than their bytes, and each of those has a
-    control character for a length or a tag.
+    control character for a length or a tag. Likewise each value of any JSON inside follows a
+    bracket or a comma. One emoji makes Python store a whole text at four bytes a character.
     """
-    if len(data) > MAX_WEIGHT:
-        return len(data)
-    return len(data) + _WEIGHT_OF_CONTROL * len(data.translate(None, _NOT_CONTROL))
+    size = len(data)
+    if size > MAX_WEIGHT:
+        return size
+    if size > MAX_WEIGHT // 4 and (b"\xf0\x9f" in data or b"\\ud83" in data):
+        size *= 3
+    return size + _WEIGHT_OF_OTHERS * len(data.translate(None, _CHEAP_BYTES))
 
 
 def is_light(data: bytes) -> bool:
-    return len(data) * (1 + _WEIGHT_OF_CONTROL) <= MAX_WEIGHT or weight(data) <= MAX_WEIGHT
+    return len(data) * (1 + _WEIGHT_OF_OTHERS) <= MAX_WEIGHT or weight(data) <= MAX_WEIGHT
 
 
 def fields(data: bytes, at: int, stop: int) -> Iterator[tuple[int, int, int, int]]:

@@ -7,9 +7,6 @@ import zlib
 from otel_loopdetect.sidecar.budget import Budget, Claim
 from otel_loopdetect.sidecar.refusal import Refusal, too_large
 
-# Seconds for a sender to deliver one request.
-RECEIVE_TIMEOUT = 30.0
-
 _STEP = 64 << 10
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 

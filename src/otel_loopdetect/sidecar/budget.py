@@ -6,15 +6,18 @@ through, and means that half-read requests cannot all end up waiting for each ot
 """
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from otel_loopdetect.sidecar.refusal import busy
 
-POOL = 6 << 20
+_POOL = 6 << 20
 _COST_OF_REQUEST = 16 << 10
 _MAX_WAITING = 128  # each has a socket buffer's worth that the pool does not see
 _PATIENCE = 5.0  # seconds: half of an SDK's timeout, which leaves it time to try again
+_RECEIVE_SECONDS = 30.0
+_TURN_SECONDS = 3.0  # less than the patience, so that those behind a stalled sender get through
 _FULL = "too much is waiting for the next hop: try again"
 
 
@@ -22,10 +25,11 @@ class Claim:
     """One request's share."""
 
     size = 0
+    outside_since = 0.0
 
 
 class Budget:
-    def __init__(self, pool: int = POOL, patience: float = _PATIENCE) -> None:
+    def __init__(self, pool: int = _POOL, patience: float = _PATIENCE) -> None:
         self._pool = pool
         self._patience = patience
         self._pooled = 0
@@ -51,6 +55,30 @@ class Budget:
             else:
                 self._pooled -= claim.size
             self._serve_waiting()
+
+    @asynccontextmanager
+    async def receiving(self, claim: Claim) -> AsyncIterator[None]:
+        """Cuts a sender off when it is too slow, and sooner if it keeps others waiting."""
+        timer: asyncio.TimerHandle
+        loop, started = asyncio.get_running_loop(), time.monotonic()
+
+        def check() -> None:
+            nonlocal timer
+            now = time.monotonic()
+            in_the_way = claim is self._outside and now - claim.outside_since > _TURN_SECONDS
+            if (in_the_way and self._waiting) or now - started > _RECEIVE_SECONDS:
+                timeout.reschedule(loop.time())
+            else:
+                timer = loop.call_later(0.5, check)
+
+        timer = loop.call_later(_TURN_SECONDS, check)
+        try:
+            async with asyncio.timeout(None) as timeout:
+                yield
+        except TimeoutError:
+            raise busy("the request did not arrive in time") from None
+        finally:
+            timer.cancel()
 
     async def hold(self, claim: Claim, size: int | None) -> None:
         """Wait until the request may hold this many bytes in all; None for any number."""
@@ -87,6 +115,7 @@ class Budget:
             elif self._outside is None:
                 self._pooled -= claim.size
                 self._outside = claim
+                claim.outside_since = time.monotonic()
             else:
                 return False
         claim.size = wanted or claim.size

@@ -1,6 +1,5 @@
 """OTLP/gRPC."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -9,14 +8,11 @@ import grpc
 from otel_loopdetect.sidecar.body import Body
 from otel_loopdetect.sidecar.budget import Claim
 from otel_loopdetect.sidecar.pipeline import Pipeline
-from otel_loopdetect.sidecar.refusal import Refusal, busy
+from otel_loopdetect.sidecar.refusal import Refusal
 from otel_loopdetect.sidecar.settings import Address, Settings
 from otel_loopdetect.sidecar.signals import SIGNALS, Signal
 
 _Context = grpc.aio.ServicerContext[bytes, bytes]
-
-# Shorter than for HTTP, because other gRPC senders wait while one message is read.
-_RECEIVE_TIMEOUT = 10.0
 
 
 class GrpcReceiver:
@@ -76,11 +72,8 @@ class GrpcReceiver:
     async def _receive(self, context: _Context, claim: Claim) -> bytes:
         budget = self._pipeline.budget
         await budget.hold(claim, None)  # gRPC does not tell a message's size before it is read
-        try:
-            async with asyncio.timeout(_RECEIVE_TIMEOUT):
-                message = await context.read()
-        except TimeoutError:
-            raise busy("the request did not arrive in time") from None
+        async with budget.receiving(claim):
+            message = await context.read()
         if not isinstance(message, bytes):
             # gRPC has ended the call itself, and has told the sender why.
             raise Refusal("too_large", 413, "a gRPC message was over the limit, or was cut short")

@@ -11,7 +11,7 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from otel_loopdetect.sidecar import metrics
-from otel_loopdetect.sidecar.body import RECEIVE_TIMEOUT, Body
+from otel_loopdetect.sidecar.body import Body
 from otel_loopdetect.sidecar.budget import Claim
 from otel_loopdetect.sidecar.pipeline import Pipeline
 from otel_loopdetect.sidecar.refusal import Refusal, busy, too_large
@@ -49,7 +49,11 @@ class HttpReceiver:
         address, tls = self._settings.http, self._settings.tls
         SSLProtocol.max_size = _READ_AT_ONCE  # a buffer for each connection
         self._listener = await asyncio.get_running_loop().create_server(
-            self._server, address.host, address.port, ssl=tls.server_context() if tls else None
+            self._server,
+            address.host,
+            address.port,
+            ssl=tls.server_context() if tls else None,
+            backlog=_MAX_CONNECTIONS,
         )
         return Address(address.host, self._listener.sockets[0].getsockname()[1])
 
@@ -106,11 +110,11 @@ class HttpReceiver:
         try:
             if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
                 request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            async with asyncio.timeout(RECEIVE_TIMEOUT):
+            async with self._pipeline.budget.receiving(claim):
                 while data := await request.content.readany():
                     await body.add(data)
-        except OSError:  # a timeout is one too
-            raise busy("the request did not arrive whole and in time") from None
+        except OSError:
+            raise busy("the sender hung up in the middle of a request") from None
         except (HttpProcessingError, web.RequestPayloadError):
             raise Refusal("malformed", 400, "the HTTP body is malformed") from None
         return body.finish()

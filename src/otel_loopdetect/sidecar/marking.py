@@ -1,8 +1,10 @@
 """One encoded trace request in, the same request with its loops marked out. No I/O."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -12,10 +14,14 @@ from otel_loopdetect.core.finding import Finding
 from otel_loopdetect.detector import Detector
 from otel_loopdetect.otlp import trace_request, wire
 from otel_loopdetect.otlp.proto_spans import record_of
+from otel_loopdetect.schema import KINDS
 
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 # For the record and the detector's work on it, whatever the span holds.
 _WEIGHT_OF_SPAN = 512
+# Both are about twice what the Collector's largest default batch needs, and bound our memory.
+_SORTED_AT_ONCE = 16_384
+_MAX_MARKS = 2 << 20  # past this many bytes, only findings and root and agent stamps are written
 
 
 @dataclass(slots=True)
@@ -25,6 +31,12 @@ class Marked:
     checked: int = 0  # spans shown to the detector
     unread: int = 0  # spans passed on unchecked: too large, too deep, not UTF-8 or without ids
     findings: list[Finding] = field(default_factory=list)  # not those of re-sent spans
+
+
+@dataclass(slots=True)
+class _Marks:
+    by_start: dict[int, bytes] = field(default_factory=dict)
+    size: int = 0
 
 
 class _Place(NamedTuple):
@@ -37,21 +49,27 @@ class _Place(NamedTuple):
 def mark_batch(detector: Detector, body: bytes) -> Marked:
     """Raises `Malformed` or `TooLarge` before the detector has seen any of the request."""
     hints = [hint for hint in _hints(detector.marker_keys) if hint in body]
-    if not hints and (spans := _count_if_unflagged(detector, body)) is not None:
-        return Marked(body, spans)
+    if not hints and (count := _count_if_unflagged(detector, body)) is not None:
+        return Marked(body, count)
 
     marked = Marked(body)
-    marks: dict[int, bytes] = {}
-    for portion in _portions(body, _traces_to_check(detector, hints, marked)):
-        marks.update(_check(detector, portion, marked))
-    if marks:
-        marked.body = trace_request.splice(body, marks)
+    marks = _Marks()
+    spans = trace_request.spans_in(body)
+    while True:
+        sorted_so_far = marked.spans
+        traces = _traces_to_check(detector, hints, islice(spans, _SORTED_AT_ONCE), marked)
+        if not sorted_so_far and marked.spans == _SORTED_AT_ONCE:
+            deque(trace_request.spans_in(body), maxlen=0)  # to raise now, if it is going to
+        for portion in _portions(body, traces):
+            _check(detector, portion, marked, marks)
+        if marked.spans - sorted_so_far < _SORTED_AT_ONCE:
+            break
+    if marks.by_start:
+        marked.body = trace_request.splice(body, marks.by_start)
     return marked
 
 
-def _check(
-    detector: Detector, portion: list[_Place], marked: Marked
-) -> Iterator[tuple[int, bytes]]:
+def _check(detector: Detector, portion: list[_Place], marked: Marked, marks: _Marks) -> None:
     records = [record_of(Span.FromString(marked.body[p.start : p.end]), p.scope) for p in portion]
     marked.checked += len(records)
     annotations = detector.process_batch(records)
@@ -60,8 +78,15 @@ def _check(
             continue
         if not annotation.resent:
             marked.findings += annotation.findings
+        if (
+            marks.size > _MAX_MARKS
+            and not annotation.findings
+            and KINDS not in annotation.attributes
+        ):
+            continue
         if added := trace_request.encode_marks(annotation, record.attributes, place.end_ns):
-            yield place.start, added
+            marks.by_start[place.start] = added
+            marks.size += len(added)
 
 
 @cache
@@ -86,12 +111,17 @@ def _count_if_unflagged(detector: Detector, body: bytes) -> int | None:
     return sum(map(len, groups))
 
 
-def _traces_to_check(detector: Detector, hints: list[bytes], marked: Marked) -> list[list[_Place]]:
+def _traces_to_check(
+    detector: Detector,
+    hints: list[bytes],
+    spans: Iterable[tuple[Span | None, int, int, str]],
+    marked: Marked,
+) -> list[list[_Place]]:
     """Whole traces, since a plain span may be an agent's ancestor or the root to stamp."""
     body = marked.body
     traces: dict[bytes, list[_Place]] = {}
     with_agent: set[bytes] = set()
-    for span, start, end, scope in trace_request.spans_in(body):
+    for span, start, end, scope in spans:
         marked.spans += 1
         if span is None or not _has_ids(span):
             marked.unread += 1
@@ -119,6 +149,9 @@ def _has_ids(span: Span) -> bool:
 
 def _portions(body: bytes, traces: list[list[_Place]]) -> Iterator[list[_Place]]:
     """As much as may be decoded at once, oldest first, with a trace in one piece if it fits."""
+    if traces and wire.weight(body) + _WEIGHT_OF_SPAN * sum(map(len, traces)) <= wire.MAX_WEIGHT:
+        yield [place for places in traces for place in places]
+        return
     portion: list[_Place] = []
     room = wire.MAX_WEIGHT
     for places in sorted(traces):

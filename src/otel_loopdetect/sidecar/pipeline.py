@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from otel_loopdetect.otlp.json_proto import json_to_protobuf
 from otel_loopdetect.otlp.wire import Malformed, TooLarge
+from otel_loopdetect.sidecar import heap
 from otel_loopdetect.sidecar.budget import Budget, Claim
 from otel_loopdetect.sidecar.forward import Forwarder
 from otel_loopdetect.sidecar.inspector import Inspector
@@ -64,9 +65,11 @@ class Pipeline:
     async def export(self, signal: Signal, body: bytes, claim: Claim) -> bytes:
         """Returns the next hop's response, and only once that hop has accepted the request."""
         self.budget.settle(claim, len(body))
+        heap.trim_after(len(body))
         marked = await self._work(self._inspector.inspect, body) if signal is TRACES else body
         if marked is not body:
             self.budget.settle(claim, len(body) + len(marked))
+        heap.trim_after(len(marked))
         response = b""
         if self._forwarder is not None and body:
             try:

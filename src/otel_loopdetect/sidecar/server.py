@@ -1,15 +1,14 @@
 """Puts the sidecar together, runs it until a signal comes, and drains it."""
 
 import asyncio
-import ctypes
 import logging
 import signal
-import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 
 from otel_loopdetect.core.finding import Finding
 from otel_loopdetect.detector import Detector
+from otel_loopdetect.sidecar import heap
 from otel_loopdetect.sidecar.budget import Budget
 from otel_loopdetect.sidecar.forward import forwarder_to
 from otel_loopdetect.sidecar.grpc_receiver import GrpcReceiver
@@ -28,7 +27,7 @@ def serve(
 ) -> None:
     """Takes over the process: its signals, its logging and its output."""
     settings.check_ports()
-    _give_freed_memory_back()
+    heap.configure()
     with closing(Journal()) as journal:
         logging.basicConfig(handlers=[LibraryLog(journal)], force=True)
         asyncio.run(_run(settings, detector, describe, journal))
@@ -77,15 +76,6 @@ async def _run(
             pipeline.draining = True
             await asyncio.gather(*(receiver.stop(_DRAIN_SECONDS) for receiver in started))
     journal.log("info", "stopped")
-
-
-def _give_freed_memory_back() -> None:
-    """Left alone, glibc learns to keep blocks as large as a request, in a heap for each thread."""
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        mallopt(trim_threshold, 8 << 20)
-        mallopt(mmap_threshold, 2 << 20)
-        mallopt(arena_max, 1)
 
 
 def _event_set_by_signals() -> asyncio.Event:
