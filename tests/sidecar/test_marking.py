@@ -53,14 +53,21 @@ def encoded_spans(spans):
     return [span.SerializeToString() for span in spans_of(encode_spans(spans))]
 
 
-def test_traffic_with_no_agent_is_not_shown_to_the_detector(detector):
+@pytest.mark.parametrize("query", ["SELECT 1", "SELECT 1 " * 500])
+def test_traffic_with_no_agent_is_not_shown_to_the_detector(detector, query):
     mark_batch(detector, encoded(LOOP[:-1]))
-    body = encoded(plain(5))
+    body = encoded(plain(5, query=query))
 
     marked = mark_batch(detector, body)
 
     assert marked.body is body
     assert (marked.spans, marked.checked) == (5, 0)
+
+
+def test_an_agent_is_seen_among_spans_with_long_values(detector):
+    body = encoded([*plain(50, query="SELECT 1 " * 500), *LOOP])
+
+    assert len(loops(mark_batch(detector, body).body)) == 1
 
 
 def test_a_healthy_run_is_not_encoded_again(detector):
@@ -84,7 +91,9 @@ def test_order_within_a_batch_makes_no_difference(spans):
 
 @given(st.permutations(LOOP), st.integers(1, 9))
 def test_shuffled_spans_still_give_the_loop(spans, size):
-    assert len(loops(*deliver(in_batches(spans, size)))) == 1
+    found = loops(*deliver(in_batches(spans, size)))
+
+    assert {loop["loopdetect.name"] for loop in found} == {"search"}
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 8])

@@ -28,6 +28,7 @@ from tests.sidecar.batches import (
     loops,
     plain,
     records,
+    request_of,
 )
 from tests.sidecar.harness import ANY_PORTS, JSON, Backend
 
@@ -105,11 +106,12 @@ def test_a_blind_spot_is_said_once(start):
         agent = ScriptedAgent()
         for _ in range(30):
             agent.tool("search")
-        sidecar.post(encoded(agent.finish()))
+        sidecar.post(encoded(agent.finish()) + request_of(b""))
     sidecar.stop()
 
     said = [line["message"] for line in sidecar.logged("blind_spot")]
     assert len([sentence for sentence in said if "argument" in sentence]) == 1
+    assert len([sentence for sentence in said if "unchecked" in sentence]) == 1
 
 
 def test_no_content_or_credential_reaches_a_log_a_metric_or_a_mark(start, backend):
@@ -206,7 +208,7 @@ def test_a_hop_that_is_not_trusted_gets_nothing(start, pki, transport):
         assert sidecar.post(encoded(plain())).status == 503
     assert backend.bodies == []
     sidecar.stop()
-    assert "certificate" in sidecar.logged("refused")[0]["message"]
+    assert "certificate" in sidecar.logged("refused")[0]["message"].lower()
 
 
 @pytest.mark.parametrize("suffix", ["/otel", "/otel/", "/otel/v1/traces"])

@@ -14,6 +14,10 @@ from otel_loopdetect.sidecar.metrics import Metrics
 
 _REMEMBERED_REQUESTS = 8192
 _MAX_BLIND_SPOTS = 50
+_UNREAD = (
+    "Some spans go on unchecked: they are megabytes long, not UTF-8, nested too deeply or "
+    "without ids. loopdetect_unread_spans_total counts them."
+)
 
 
 class Inspector:
@@ -65,8 +69,13 @@ class Inspector:
             self._journal.log("warning", "finding", **fields)
             if self._describe is not None:
                 self._journal.show(self._describe(finding).rstrip() + "\n")
+        if marked.unread:
+            self._say_once(_UNREAD)
         if marked.checked:
             for sentence in self._detector.blind_spots():
-                if sentence not in self._blind_spots and len(self._blind_spots) < _MAX_BLIND_SPOTS:
-                    self._blind_spots.add(sentence)
-                    self._journal.log("warning", "blind_spot", message=sentence)
+                self._say_once(sentence)
+
+    def _say_once(self, sentence: str) -> None:
+        if sentence not in self._blind_spots and len(self._blind_spots) < _MAX_BLIND_SPOTS:
+            self._blind_spots.add(sentence)
+            self._journal.log("warning", "blind_spot", message=sentence)

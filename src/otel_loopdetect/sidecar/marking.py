@@ -17,6 +17,8 @@ from otel_loopdetect.otlp.proto_spans import record_of
 from otel_loopdetect.schema import KINDS
 
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+# Below this many bytes a span, searching the bytes is cheaper than reading each key.
+_WORTH_SEARCHING = 600
 # For the record and the detector's work on it, whatever the span holds.
 _WEIGHT_OF_SPAN = 512
 # Both are about twice what the Collector's largest default batch needs, and bound our memory.
@@ -48,10 +50,10 @@ class _Place(NamedTuple):
 
 def mark_batch(detector: Detector, body: bytes) -> Marked:
     """Raises `Malformed` or `TooLarge` before the detector has seen any of the request."""
-    hints = [hint for hint in _hints(detector.marker_keys) if hint in body]
-    if not hints and (count := _count_if_unflagged(detector, body)) is not None:
+    if (count := _count_if_plain(detector, body)) is not None:
         return Marked(body, count)
 
+    hints = [hint for hint in _hints(detector.marker_keys) if hint in body]
     marked = Marked(body)
     marks = _Marks()
     spans = trace_request.spans_in(body)
@@ -99,16 +101,25 @@ def _hints(marker_keys: frozenset[str]) -> list[bytes]:
     return [commonprefix(keys).encode() for keys in namespaces.values()]  # noqa: RUF071
 
 
-def _count_if_unflagged(detector: Detector, body: bytes) -> int | None:
+def _count_if_plain(detector: Detector, body: bytes) -> int | None:
+    """The number of spans, if the detector needs to see none of them."""
     request = trace_request.decode_whole(body)
     if request is None:
         return None
     groups = [scope.spans for resource in request.resource_spans for scope in resource.scope_spans]
+    count, markers = sum(map(len, groups)), detector.marker_keys
+    if len(body) < count * _WORTH_SEARCHING:
+        if any(hint in body for hint in _hints(markers)):
+            return None
+    elif not markers.isdisjoint(
+        pair.key for spans in groups for span in spans for pair in span.attributes
+    ):
+        return None
     if detector.flagged_traces():
         trace_ids = {span.trace_id for spans in groups for span in spans}
         if any(detector.is_flagged(trace_id.hex()) for trace_id in trace_ids):
             return None
-    return sum(map(len, groups))
+    return count
 
 
 def _traces_to_check(
