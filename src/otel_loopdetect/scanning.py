@@ -79,6 +79,12 @@ def analyse(
     traces = by_trace(spans)
     for span in in_end_order(spans, traces):
         detector.feed(span, traces[span.trace_id].get)
+    if settings.semantic.enabled:
+        from otel_loopdetect.semantic.second_pass import semantic_episodes
+
+        episodes |= {
+            each.id: each for each in semantic_episodes(steps, episodes.values(), settings)
+        }
     tally = detector.tally
     step_count = tally.model_calls + tally.tool_calls + tally.agent_calls
     if not step_count:

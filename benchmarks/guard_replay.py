@@ -1,0 +1,112 @@
+"""Replay labelled runs through the guard: what would it have saved, and what touched?
+
+    python benchmarks/guard_replay.py FOLDER [--wrong]
+
+FOLDER holds runs/ and labels.jsonl. A recorded agent cannot heed a refusal, so each one is replayed
+as an agent that ignores them all: a refused call is not recorded, and a halt ends the run.
+"""
+
+import argparse
+import json
+from collections import Counter
+from pathlib import Path
+
+from otel_loopdetect import Config, LoopGuard
+from otel_loopdetect.core.step import Outcome, StepKind
+from otel_loopdetect.guard import calls
+from otel_loopdetect.scanning import analyse
+
+
+def position(content):
+    """A span id ends with its step's index."""
+    return int(content.step.span_id[-4:], 16)
+
+
+def replay(guard, trace):
+    """The tool calls that would not have run, and whether the run was halted."""
+    spared, runs, asked_by, now_ns = [], {}, None, 0
+    calls.now_ns = lambda: now_ns
+    for index, content in enumerate(trace):
+        step = content.step
+        if step.kind is not StepKind.CALL:
+            # The agent answered, and the user or another agent spoke next.
+            if step.kind is not StepKind.MESSAGE and step.advanced:
+                runs.clear()
+            continue
+        run = runs.setdefault(content.agent, guard.run())
+        if not step.asked_by or step.asked_by != asked_by:
+            asked_by, now_ns = step.asked_by, step.start_ns - step.model_ns
+            with run.model_call():
+                now_ns = step.start_ns
+        now_ns = step.start_ns
+        decision = run.check(step.name, content.request)
+        if decision.action == "halt":
+            return spared + [each for each in trace[index:] if is_call(each)], True
+        if decision.action == "steer":
+            spared.append(content)
+            continue
+        now_ns = step.end_ns
+        outcome = {"error" if step.failed else "result": content.result}
+        run.record(step.name, content.request, **({} if content.result is None else outcome))
+    return spared, False
+
+
+def is_call(content):
+    return content.step.kind is StepKind.CALL
+
+
+def measure(config, traces, labels, show_wrong):
+    guard, counts = LoopGuard(config), Counter()
+    for label in labels:
+        trace = traces.get(label["trace_id"], [])
+        spared, is_halted = replay(guard, trace)
+        kind = label["label"]
+        counts[kind] += 1
+        counts[kind, "touched"] += bool(spared)
+        counts[kind, "halted"] += is_halted
+        if kind == "loop":
+            wasted = [
+                each for each in trace if is_call(each) and position(each) > label["evident_at"]
+            ]
+            counts["wasted"] += len(wasted)
+            counts["saved"] += sum(position(each) > label["evident_at"] for each in spared)
+            counts["spared"] += len(spared)
+            counts["news"] += sum(each.step.outcome is Outcome.NEWS for each in spared)
+        elif kind == "healthy" and spared and show_wrong:
+            print(label["id"], f"step {position(spared[0])}:", label["why"])
+    return counts
+
+
+def share(part, whole):
+    return f"{part:,} of {whole:,} ({part / max(1, whole):.1%})"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--wrong", action="store_true", help="list the healthy runs touched")
+    arguments = parser.parse_args()
+    lines = (arguments.folder / "labels.jsonl").read_text().splitlines()
+    labels = [json.loads(line) for line in lines]
+    traces = {}
+    for content in analyse(arguments.folder / "runs", Config()).steps:
+        traces.setdefault(content.step.trace_id, []).append(content)
+
+    columns = [
+        measure(Config(), traces, labels, arguments.wrong),
+        measure(Config.preset("strict"), traces, labels, False),
+    ]
+    print("| | `default` | `strict` |\n|---|---|---|")
+    for name, part, whole in (
+        ("Wasted calls saved", "saved", "wasted"),
+        ("Healthy runs touched", ("healthy", "touched"), "healthy"),
+        ("Healthy runs halted", ("healthy", "halted"), "healthy"),
+        ("Looping runs touched", ("loop", "touched"), "loop"),
+        ("Looping runs halted", ("loop", "halted"), "loop"),
+        ("Calls not run in looping runs that had brought news", "news", "spared"),
+    ):
+        print(f"| {name} | " + " | ".join(share(c[part], c[whole]) for c in columns) + " |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+"""The ladder, and the way back down it. It reads no clock and holds no text.
+
+Closed: no loop is known. Open: the loop's calls are refused. Half-open: the model has been told,
+and any call off the tabu list runs as a probe. A probe that brings something new closes the
+breaker. Each time the loop comes back is a strike, and opens it for a longer cooldown.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from otel_loopdetect.core.config import GuardSettings
+from otel_loopdetect.core.finding import Finding
+from otel_loopdetect.core.recent import RecentSet, put
+from otel_loopdetect.core.step import SECOND
+from otel_loopdetect.guard.decision import Reason, Verb
+
+State = Literal["closed", "open", "half_open", "halted"]
+
+_TABU_KEPT = 512
+_TOOLS_KEPT = 64
+_NEXT_CALL_IS_NEW = ("near_duplicate", "thrash", "no_progress")
+
+
+@dataclass(slots=True)
+class Loop:
+    """A finding, with what it takes to know the loop's next call."""
+
+    finding: Finding
+    actions: frozenset[int]
+    tools: frozenset[str]
+    failed_ns: int = 0  # when a retry storm last failed
+    waited_ns: int = 0  # the gap before that failure
+
+    @property
+    def is_varied(self) -> bool:
+        """Its next call will be unlike any before, so a tabu list alone would never stop it."""
+        kind = self.finding.kind
+        return kind in _NEXT_CALL_IS_NEW or (kind == "retry_storm" and len(self.actions) > 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    action: Verb
+    reason: Reason = ""
+    cooldown: int = 0  # turns for which the loop's tools are still withheld
+    retry_after: float | None = None
+    is_last_chance: bool = False
+
+
+_UNTOUCHED = Ruling("allow")
+
+
+class Breaker:
+    def __init__(self, settings: GuardSettings) -> None:
+        self._settings = settings
+        self._signature = ""
+        self.close(forgive=True)
+
+    @property
+    def tools(self) -> frozenset[str]:
+        return frozenset(self._tools)
+
+    def state(self, turn: int) -> State:
+        if self.loop is None:
+            return "closed"
+        if self.is_halted:
+            return "halted"
+        return "open" if self._owes_evidence or turn <= self._withheld_until else "half_open"
+
+    def close(self, *, forgive: bool) -> None:
+        """Unless forgiven, the same loop starts again on the rung that it had reached."""
+        self.loop: Loop | None = None
+        self.is_halted = False
+        self._tabu: RecentSet[int] = RecentSet(_TABU_KEPT)
+        self._tools: set[str] = set()
+        self._strays: dict[str, int] = {}  # stale calls to tools outside the loop
+        self._owes_evidence = self._is_varied = False
+        self._retry_at_ns: int | None = None
+        self._struck_turn = self._withheld_until = -1
+        if forgive:
+            self._strikes = 0
+
+    def trip(self, loop: Loop) -> None:
+        self.close(forgive=loop.finding.signature != self._signature)
+        self.loop, self._signature = loop, loop.finding.signature
+        self._tools.update(loop.tools)
+        self._owes_evidence, self._is_varied = True, loop.is_varied
+        if loop.finding.kind == "retry_storm":
+            # The fault may pass, so these calls become tabu only if they fail after a backoff.
+            backoff_ns = max(int(self._settings.backoff_seconds * SECOND), 2 * loop.waited_ns)
+            self._retry_at_ns = loop.failed_ns + backoff_ns
+        else:
+            self._tabu.update(loop.actions)
+
+    def forbid(self, loop: Loop) -> None:
+        """A call that is known to loop, whether or not the breaker is open already."""
+        if self.loop is None:
+            self.trip(loop)
+        elif self._retry_at_ns is None or not loop.actions <= self.loop.actions:
+            self._tabu.update(loop.actions)
+
+    def rule(self, tool: str, digest: int | None, turn: int, now_ns: int) -> Ruling:
+        loop = self.loop
+        if loop is None:
+            return _UNTOUCHED
+        if self.is_halted:
+            return Ruling("halt", "stuck")
+        in_loop = tool in self._tools
+        wait = None
+        if self._retry_at_ns is not None and (
+            digest in loop.actions or (in_loop and self._is_varied and self._owes_evidence)
+        ):
+            if now_ns >= self._retry_at_ns:
+                return Ruling("allow", "probe")
+            wait = (self._retry_at_ns - now_ns) / SECOND
+
+        reason: Reason
+        if wait is not None or (digest is not None and digest in self._tabu):
+            reason = "repeated" if wait is None else "backoff"
+            self._strike(turn)
+        elif in_loop and self._struck_turn < turn <= self._withheld_until:
+            reason = "cooldown"  # No strike: the call may be an honest change of plan.
+        elif in_loop and self._is_varied and self._owes_evidence:
+            reason = "repeated"
+            self._strike(turn)
+        else:
+            return Ruling("allow", "probe")
+        self._owes_evidence = False
+        if self._strikes > self._settings.chances:
+            self.is_halted = True
+            return Ruling("halt", "stuck")
+        cooldown = max(0, self._withheld_until - turn)
+        return Ruling("steer", reason, cooldown, wait, self._strikes == self._settings.chances)
+
+    def probe_failed(self, tool: str, digest: int | None, turn: int, *, patience: int) -> None:
+        """`patience` is how many stale calls a tool outside the loop may make before it joins."""
+        loop = self.loop
+        if loop is None:
+            return
+        if tool not in self._tools:
+            put(self._strays, tool, self._strays.get(tool, 0) + 1, _TOOLS_KEPT)
+            if self._strays[tool] <= patience:
+                return
+            if len(self._tools) >= _TOOLS_KEPT:
+                self._tools.pop()
+            self._tools.add(tool)
+        if digest is not None:
+            self._tabu.update((digest,))
+        if self._retry_at_ns is not None and digest in loop.actions:
+            self._retry_at_ns = None
+            self._tabu.update(loop.actions)
+        if self._owes_evidence:
+            self._is_varied = True  # No strike before the model is told, at its next call.
+        else:
+            self._strike(turn)
+
+    def _strike(self, turn: int) -> None:
+        if turn <= self._struck_turn:
+            return  # Calls from one model response could not heed each other's refusal.
+        self._struck_turn = turn
+        self._strikes += 1
+        if self._strikes > 1:
+            cooldown = self._settings.cooldown << min(self._strikes - 2, 32)
+            self._withheld_until = turn + min(cooldown, self._settings.max_cooldown)

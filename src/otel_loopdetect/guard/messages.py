@@ -1,0 +1,68 @@
+"""What the model reads in place of a refused call's result."""
+
+import json
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+from otel_loopdetect.core.finding import Finding, Kind
+from otel_loopdetect.core.values import as_text
+from otel_loopdetect.guard.breaker import Ruling
+from otel_loopdetect.schema import REFUSAL_PREFIX
+
+_EXCERPT_LENGTH = 160
+_ATTEMPTS_SHOWN = 3
+
+_INSTEAD: dict[Kind, str] = {
+    "repeat": "Use the result that you have, change the arguments, or use another tool.",
+    "retry_storm": "Retrying has not helped. Fix the cause of the error, or take another approach.",
+    "near_duplicate": "Rewording will not help. Use what you have, or use another tool.",
+    "cycle": "These steps lead back to where they began. Take a step that you have not taken.",
+    "thrash": "Work out why these steps fail, and make a new plan before the next call.",
+    "no_progress": "These steps do not advance the task. Make a new plan.",
+    "delegation": "Do not hand this over again. Do the work yourself.",
+    "hop_ceiling": "Do not hand this over again. Do the work yourself.",
+}
+_WAY_OUT = "If you cannot go on, say what you found and what is missing."
+
+
+@dataclass(slots=True)
+class Attempt:
+    """A call that ran, as the model is reminded of it."""
+
+    tool: str
+    arguments: str
+    result: str | None
+
+
+def excerpt(value: Any) -> str:
+    text = " ".join(as_text(value)[: 4 * _EXCERPT_LENGTH].split())
+    # Model clients cannot send a lone surrogate.
+    text = text.encode(errors="replace").decode()
+    return text if len(text) <= _EXCERPT_LENGTH else text[: _EXCERPT_LENGTH - 1] + "…"
+
+
+def refusal(
+    ruling: Ruling, finding: Finding, attempts: list[Attempt], tools: frozenset[str]
+) -> str:
+    lines = [f"{REFUSAL_PREFIX} This call was not run.", f"loop: {finding.message}"]
+    for attempt in attempts[-_ATTEMPTS_SHOWN:]:
+        lines.append(f"tried: {excerpt(attempt.tool)} {attempt.arguments}")
+        if attempt.result is not None:
+            # Quoted, so that a tool's text cannot pass for one of our lines.
+            lines.append(f"got: {json.dumps(attempt.result, ensure_ascii=False)}")
+    if ruling.action == "halt":
+        return "\n".join([*lines, "stopped: The run was ended because the loop kept coming back."])
+    instead = _INSTEAD[finding.kind]
+    if ruling.retry_after is not None:
+        instead = (
+            f"Wait {ceil(ruling.retry_after)} s before one more try. "
+            "If you cannot wait, or it fails again, take another approach."
+        )
+    lines.append(f"instead: {instead} {_WAY_OUT}")
+    if ruling.cooldown:
+        steps = "step" if ruling.cooldown == 1 else f"{ruling.cooldown} steps"
+        lines.append(f"unavailable: {excerpt(', '.join(sorted(tools)))}, for your next {steps}")
+    if ruling.is_last_chance:
+        lines.append("warning: If the loop comes back once more, the run will be stopped.")
+    return "\n".join(lines)

@@ -1,0 +1,134 @@
+"""The guard for the OpenAI Agents SDK.
+
+Run hooks see everything but cannot refuse a call, and a tool guardrail can refuse one but does not
+know its run. So the hooks put one guardrail on each tool, and tell it whose call is whose. In a run
+without these hooks it allows everything.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from agents import (
+    Agent,
+    FunctionTool,
+    ItemHelpers,
+    ModelResponse,
+    RunContextWrapper,
+    RunHooks,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolInputGuardrailData,
+)
+
+from otel_loopdetect.boundary import Boundary
+from otel_loopdetect.core.config import tool_settings
+from otel_loopdetect.core.handoff_calls import handoff_in, is_handoff
+from otel_loopdetect.guard import calls
+from otel_loopdetect.guard.gate import Gate
+from otel_loopdetect.guard.loop_guard import LoopGuard, guard_from
+from otel_loopdetect.guard.run import GuardedRun
+from otel_loopdetect.settings import ConfigSource
+
+__all__ = ["LoopGuardHooks"]
+
+_ADAPTING = Boundary("guarding an OpenAI Agents run")
+
+
+@dataclass(eq=False)
+class _Turn:
+    """One model response."""
+
+    run: GuardedRun
+    start_ns: int
+    handoff: tuple[str, str] | None = None  # the tool's name and the request
+    gates: dict[str, Gate] = field(default_factory=dict)
+
+
+# A tool's context is a copy of its run's, with the same usage object.
+_TURNS: WeakValueDictionary[tuple[int, str], _Turn] = WeakValueDictionary()
+
+
+class LoopGuardHooks(RunHooks[Any]):
+    """`Runner.run(agent, prompt, hooks=LoopGuardHooks())`"""
+
+    def __init__(self, guard: LoopGuard | ConfigSource = None) -> None:
+        self._guard = guard_from(guard)
+        self._turns: WeakKeyDictionary[RunContextWrapper[Any], _Turn] = WeakKeyDictionary()
+
+    async def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
+        with _ADAPTING:
+            tools: list[Any] = [tool for tool in agent.tools if isinstance(tool, FunctionTool)]
+            for owner in [*tools, *agent.mcp_servers]:
+                guardrails = owner.tool_input_guardrails or []
+                if _GUARDRAIL not in guardrails:
+                    # Last, so that a call which another guardrail rejects is not seen at all.
+                    owner.tool_input_guardrails = [*guardrails, _GUARDRAIL]
+
+    async def on_llm_start(
+        self,
+        context: RunContextWrapper[Any],
+        agent: Agent[Any],
+        system_prompt: str | None,
+        input_items: list[Any],
+    ) -> None:
+        last = self._turns.get(context)
+        run = self._guard.run() if last is None else last.run
+        run._raise_if_halted()
+        self._turns[context] = _Turn(run, calls.now_ns())
+
+    async def on_llm_end(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        with _ADAPTING:
+            turn = self._turns[context]
+            turn.run._responded(turn.start_ns)
+            said = " ".join(ItemHelpers.extract_last_text(item) or "" for item in response.output)
+            for item in response.output:
+                if item.type == "function_call":
+                    _TURNS[id(context.usage), item.call_id] = turn
+                    if turn.handoff is None and is_handoff(item.name):
+                        _, request = handoff_in(item.name, item.arguments)
+                        turn.handoff = item.name, f"{said} {request or ''}".strip()
+                elif item.type.endswith("_call"):
+                    # A hosted or built-in tool has no guardrail. It may well change the world.
+                    turn.run._record(calls.Call(item.type, None, None))
+
+    async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
+        with _ADAPTING:
+            turn = _turn_of(context)
+            if turn is not None and (gate := turn.gates.pop(context.tool_call_id, None)):
+                gate.record(result)
+
+    async def on_handoff(
+        self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]
+    ) -> None:
+        with _ADAPTING:
+            turn = self._turns.get(context)
+            if turn is None:
+                return
+            tool, request = turn.handoff or (f"transfer_to_{to_agent.name}", None)
+            if not tool_settings(turn.run._config, tool).ignore:
+                call = calls.describe_handoff(tool, to_agent.name, request)
+                # No hook can turn a handoff back, so the run stops before the next agent speaks.
+                if turn.run._check(call, can_steer=False).action == "allow":
+                    turn.run._record(call)
+
+
+def _turn_of(context: Any) -> _Turn | None:
+    return _TURNS.get((id(context.usage), getattr(context, "tool_call_id", "")))
+
+
+def _check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+    with _ADAPTING:
+        context = data.context
+        if (turn := _turn_of(context)) is not None:
+            gate = Gate(turn.run, context.tool_name, context.tool_arguments or {})
+            if gate.refusal is not None:
+                return ToolGuardrailFunctionOutput.reject_content(gate.refusal)
+            turn.gates[context.tool_call_id] = gate
+            gate.enter()  # Each call runs in a task of its own, so there is nothing to leave.
+    return ToolGuardrailFunctionOutput.allow()
+
+
+_GUARDRAIL: ToolInputGuardrail[Any] = ToolInputGuardrail(_check, name="loopdetect")

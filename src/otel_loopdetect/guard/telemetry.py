@@ -1,0 +1,57 @@
+"""Write the guard's decisions on the span that is current, if there is one."""
+
+import sys
+from typing import Any
+
+from otel_loopdetect import schema
+from otel_loopdetect.guard.decision import Decision
+
+
+def current_span() -> Any:
+    """None outside a trace."""
+    # An application that has not imported OpenTelemetry has no spans, and need not pay for it.
+    if "opentelemetry.trace" not in sys.modules:
+        return None
+    from opentelemetry.trace import get_current_span
+
+    # This instrumentation never makes its spans current.
+    langchain = sys.modules.get("openinference.instrumentation.langchain")
+    span = None
+    if langchain is not None and "langchain_core.runnables.config" in sys.modules:
+        span = langchain.get_current_span()
+    span = span or get_current_span()
+    return span if span.get_span_context().is_valid else None
+
+
+def ids_of(span: Any) -> tuple[str, str]:
+    context = span.get_span_context()
+    return f"{context.trace_id:032x}", f"{context.span_id:016x}"
+
+
+def write(span: Any, tool: str, decision: Decision, breaker: str) -> None:
+    finding = decision.finding
+    if span is None or finding is None or not span.is_recording():
+        return
+    # On a full span the SDK would drop the application's oldest entry for each of ours.
+    limits = getattr(span, "_limits", None)
+    if decision.action != "allow" and _is_span_of(span, tool):
+        limit = getattr(limits, "max_span_attributes", None)
+        if limit is None or len(span.attributes) < limit:
+            span.set_attribute(schema.REFUSED, True)
+    limit = getattr(limits, "max_events", None)
+    if limit is None or len(span.events) < limit:
+        attributes = schema.step_attributes(finding) | {
+            "loopdetect.name": finding.name,
+            "loopdetect.action": decision.action,
+            "loopdetect.intended": decision.intended,
+            "loopdetect.reason": decision.reason,
+            "loopdetect.breaker": breaker,
+        }
+        del attributes[schema.DETECTED]
+        span.add_event(schema.GUARD_EVENT, attributes)
+
+
+def _is_span_of(span: Any, tool: str) -> bool:
+    """Instrumentations name a tool's span "search", "execute_tool search" or "search.tool"."""
+    name = getattr(span, "name", "")
+    return bool(tool) and (name in (tool, f"{tool}.tool") or name.endswith(f" {tool}"))

@@ -1,0 +1,132 @@
+import asyncio
+import inspect
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+
+from otel_loopdetect import Config, LoopDetected, LoopGuard
+from tests.guard.shop import NOTHING, is_refusal
+
+guard = LoopGuard()
+
+
+@guard.tool
+def search(query: str, limit: int = 10) -> str:
+    """Search the help centre."""
+    return NOTHING
+
+
+@guard.tool
+async def search_later(query: str) -> str:
+    await asyncio.sleep(0)
+    return NOTHING
+
+
+def test_a_refusal_is_returned_and_a_halt_is_raised():
+    with guard.run():
+        results = [search("refunds"), search(query="refunds"), search("refunds", 10)]
+        results += [search("refunds") for _ in range(3)]
+        with pytest.raises(LoopDetected):
+            search("refunds")
+
+    assert list(map(is_refusal, results)) == [False] * 3 + [True] * 3
+
+
+def test_frameworks_can_still_read_the_function():
+    assert (search.__name__, search.__doc__) == ("search", "Search the help centre.")
+    assert list(inspect.signature(search).parameters) == ["query", "limit"]
+    assert inspect.iscoroutinefunction(search_later)
+    with guard.run(), pytest.raises(TypeError, match="missing 1 required"):
+        search()
+
+
+def test_tasks_do_not_mix():
+    async def work(times):
+        with guard.run():
+            return sum([is_refusal(await search_later("refunds")) for _ in range(times)])
+
+    async def together():
+        return await asyncio.gather(*map(work, [3, 5] * 20))
+
+    assert asyncio.run(together()) == [0, 2] * 20
+
+
+def test_threads_do_not_mix():
+    def work(times):
+        with guard.run():
+            return sum(is_refusal(search("refunds")) for _ in range(times))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, [3, 5] * 20)) == [0, 2] * 20
+
+
+def test_an_error_is_recorded_and_raised_again():
+    @guard.tool
+    def fetch():
+        raise ConnectionError("service unavailable")
+
+    with guard.run():
+        for _ in range(3):
+            with pytest.raises(ConnectionError):
+                fetch()
+
+        assert "Wait 5 s" in fetch()
+
+
+def test_with_no_run_each_trace_is_one():
+    tracer = TracerProvider(shutdown_on_exit=False).get_tracer("test")
+
+    def refusals(times):
+        with tracer.start_as_current_span("request"):
+            return sum(is_refusal(search("refunds")) for _ in range(times))
+
+    assert [refusals(3), refusals(3), refusals(4)] == [0, 0, 1]
+
+
+def test_runs_kept_by_trace_are_capped():
+    capped = LoopGuard(Config(limits={"max_runs": 5}))
+    tool = capped.tool(lambda: NOTHING)
+    tracer = TracerProvider(shutdown_on_exit=False).get_tracer("test")
+    for _ in range(50):
+        with tracer.start_as_current_span("request"):
+            tool()
+
+    assert len(capped._shelf) == 5
+
+
+def test_with_no_run_and_no_trace_it_says_so_once(caplog):
+    tool = LoopGuard().tool(lambda: NOTHING)
+
+    assert {tool() for _ in range(10)} == {NOTHING}
+    assert ["with guard.run()" in record.message for record in caplog.records] == [True]
+
+
+@pytest.mark.parametrize(
+    ("config", "brief", "entered"),
+    [
+        (Config.preset("strict"), lambda depth: ["draft it", "check it"][depth % 2], 2),
+        (Config.preset("strict"), lambda depth: f"part {depth}", 4),
+        (Config(), lambda depth: "write the quarterly report", 2),
+    ],
+)
+def test_delegation_that_never_returns_is_refused(config, brief, entered):
+    nesting, depths = LoopGuard(config), []
+
+    @nesting.tool
+    def delegate(task):
+        depths.append(task)
+        with nesting.run():
+            return delegate(brief(len(depths)))
+
+    with nesting.run():
+        assert is_refusal(delegate(brief(0)))
+    assert len(depths) == entered
+
+
+def test_a_generator_is_declined():
+    def lines():
+        yield "one"
+
+    with pytest.raises(TypeError, match="lines is a generator"):
+        guard.tool(lines)
