@@ -28,7 +28,7 @@ services:
       - --forward=grpc://jaeger:4317
     read_only: true
     restart: unless-stopped
-    stop_grace_period: 20s
+    stop_grace_period: 30s
     depends_on: [jaeger]
 
   jaeger:

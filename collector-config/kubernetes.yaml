@@ -49,8 +49,8 @@ spec:
             httpGet: {path: /healthz, port: loopdetect}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 1Gi}
+            requests: {cpu: 100m, memory: 200Mi}
+            limits: {memory: 512Mi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

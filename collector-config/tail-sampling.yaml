@@ -16,6 +16,7 @@ receivers:
     protocols:
       grpc:
         endpoint: ${env:ANNOTATED_GRPC:-127.0.0.1:6317}
+        max_recv_msg_size_mib: 20
 
 processors:
   tail_sampling:
