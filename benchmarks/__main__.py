@@ -1,7 +1,6 @@
 """Measure what the detector costs. Exits with 1 if a figure misses its target."""
 
 import argparse
-import logging
 import os
 import sys
 from importlib import import_module
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.figures import as_line, as_table
 from benchmarks.plan import Plan
-from otel_loopdetect import boundary
+from benchmarks.processes import show_faults_only
 
 PARTS = {
     "processor": "processor.on_agents",
@@ -52,8 +51,7 @@ def main():
     # The figures are for the defaults, here and in every process that this one starts.
     for name in [name for name in os.environ if name.startswith(("OTEL_", "LOOPDETECT_"))]:
         del os.environ[name]
-    logging.getLogger("otel_loopdetect").addFilter(lambda record: record.levelno > logging.WARNING)
-    boundary.RERAISE = True  # Work that a fault cut short would look cheap.
+    show_faults_only()
     figures = []
     for part in arguments.parts or PARTS:
         module, function = PARTS[part].split(".")

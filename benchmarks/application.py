@@ -95,3 +95,21 @@ def emit_web_requests(tracer, count):
                 }
                 with tracer.start_as_current_span("SELECT", None, SpanKind.CLIENT, query):
                     pass
+
+
+class Emitter:
+    """Plays the trees of a shape through an SDK that exports nothing, and so holds nothing."""
+
+    def __init__(self, *, detect):
+        provider = TracerProvider(shutdown_on_exit=False)
+        if detect:
+            provider.add_span_processor(LoopDetectProcessor())
+        self._tracer = provider.get_tracer("benchmark")
+        self._trace_id = self._context = None
+
+    def emit(self, trees):
+        for root, children in trees:
+            if root.trace_id != self._trace_id:  # The last trace's root is abandoned.
+                span = self._tracer.start_span(root.name, start_time=root.start_ns)
+                self._trace_id, self._context = root.trace_id, set_span_in_context(span)
+            emit_tree(self._tracer, children, self._context)

@@ -41,7 +41,7 @@ class Figure:
 
 def as_line(figure):
     verdict = "MISS" if figure.missed else "ok" if figure.target else ""
-    line = f"{verdict:4} {figure.name:76} {figure.measured:>14}  {figure.target:16} {figure.detail}"
+    line = f"{verdict:4} {figure.name:82} {figure.measured:>15}  {figure.target:16} {figure.detail}"
     return line.rstrip()
 
 

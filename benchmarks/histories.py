@@ -12,18 +12,18 @@ def genai(calls, asked):
     ]
     for call_id, name, arguments, result in calls:
         response = {"type": "tool_call_response", "id": call_id, "response": result}
-        messages += [_genai_call(call_id, name, arguments), {"role": "tool", "parts": [response]}]
+        messages += [genai_call(call_id, name, arguments), {"role": "tool", "parts": [response]}]
     return {
         "gen_ai.operation.name": "chat",
         "gen_ai.request.model": "model",
         "gen_ai.usage.input_tokens": 100 * len(messages),
         "gen_ai.usage.output_tokens": 50,
         "gen_ai.input.messages": json.dumps(messages),
-        "gen_ai.output.messages": json.dumps([_genai_call(*asked[:3])]),
+        "gen_ai.output.messages": json.dumps([genai_call(*asked[:3])]),
     }
 
 
-def _genai_call(call_id, name, arguments):
+def genai_call(call_id, name, arguments):
     part = {"type": "tool_call", "id": call_id, "name": name, "arguments": arguments}
     return {"role": "assistant", "parts": [part]}
 

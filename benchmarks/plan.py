@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
+from itertools import islice
 from pathlib import Path
 
 from otel_loopdetect.otlp.json_spans import records_in
@@ -41,8 +41,13 @@ def sample(items, count):
 
 
 def in_pieces(items, size):
-    rows = zip_longest(*[iter(items)] * size)
-    return [[item for item in row if item is not None] for row in rows]
+    return list(piece_by_piece(items, size))
+
+
+def piece_by_piece(items, size):
+    items = iter(items)
+    while piece := list(islice(items, size)):
+        yield piece
 
 
 def records_of(run):

@@ -43,7 +43,7 @@ def beside_peers(plan):
     for peer in ("evalcraft", "agent-loop-detector"):
         name = f"{peer}, against `json.loads`"
         if not _PEERS.exists():
-            yield Figure(name, None, detail="needs scripts/package-envs peers")
+            yield Figure(name, None, detail="needs scripts/package-envs")
             continue
         with _files(plan.runs, 48) as files, _peer(peer) as ask:
             steps = scan(files).steps
