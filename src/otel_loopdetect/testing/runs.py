@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from otel_loopdetect.assemble.tally import StepContent
 from otel_loopdetect.core.span import SpanRecord
@@ -12,11 +12,9 @@ from otel_loopdetect.scanning import Analysis, OnProgress, analyse
 from otel_loopdetect.settings import ConfigSource
 
 if TYPE_CHECKING:
-    from typing import TypeAlias
-
     from opentelemetry.sdk.trace import ReadableSpan
 
-Source: "TypeAlias" = "str | PathLike[str] | Iterable[str | PathLike[str] | ReadableSpan]"
+Source: TypeAlias = "str | PathLike[str] | Iterable[str | PathLike[str] | ReadableSpan]"
 Run = list[StepContent]
 
 _SPEECH = (StepKind.MESSAGE, StepKind.HANDOFF)
