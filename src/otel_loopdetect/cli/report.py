@@ -1,0 +1,95 @@
+"""`loopdetect report`"""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from otel_loopdetect.cli.options import add_config_arguments, config_from
+from otel_loopdetect.cli.progress import progress_bar
+from otel_loopdetect.core.config import Config
+from otel_loopdetect.core.errors import InputError
+from otel_loopdetect.core.printable import printable
+from otel_loopdetect.core.span import SpanRecord
+from otel_loopdetect.readers import read_spans
+from otel_loopdetect.report.html import render
+from otel_loopdetect.report.terminal import counted
+from otel_loopdetect.scanning import Analysis, OnProgress, analyse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or - for stdin")
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        default="report.html",
+        help="where to write the page, or - for stdout (default: report.html)",
+    )
+    parser.add_argument(
+        "--no-content",
+        action="store_true",
+        help="leave out all arguments, results and messages, for sharing",
+    )
+    add_config_arguments(parser)
+    parser.epilog = "Exit status: 0 written, with or without loops; 2 bad input or usage."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    config = config_from(arguments)
+    output = arguments.output
+    if output != "-":
+        _check_destination(Path(output))
+    with progress_bar() as on_progress:
+        analysis, spans = _analysed(arguments.paths, config, on_progress)
+        page = render(analysis, spans, with_content=not arguments.no_content).encode()
+    report = analysis.report
+    for note in report.notes:
+        print(f"NOTE {printable(note)}", file=sys.stderr)
+    if output == "-":
+        sys.stdout.buffer.write(page)
+        return 0
+    try:
+        Path(output).parent.mkdir(parents=True, exist_ok=True)
+        Path(output).write_bytes(page)
+    except OSError as error:
+        raise _unwritable(Path(output), error) from None
+    loops = counted(sum(finding.severity == "loop" for finding in report.findings), "loop")
+    verdict = loops if report.steps else "nothing to check"
+    print(f"Wrote {printable(output)}: {verdict} in {counted(report.traces, 'trace')}.")
+    if report.steps and not arguments.no_content:
+        print("It shows arguments, results and messages. To share it without them: --no-content")
+    return 0
+
+
+def _analysed(
+    paths: list[str], config: Config, on_progress: OnProgress
+) -> tuple[Analysis, Iterable[SpanRecord]]:
+    """With the spans once more. Files are read again, on demand; a pipe has to be kept."""
+    if all(path != "-" and (os.path.isfile(path) or os.path.isdir(path)) for path in paths):
+        again = read_spans(paths, on_problem=lambda _: None, on_progress=on_progress)
+        return analyse(paths, config, on_progress=on_progress), again
+    problems: list[str] = []
+    spans = list(read_spans(paths, on_problem=problems.append, on_progress=on_progress))
+    analysis = analyse(spans, config)
+    report = replace(analysis.report, notes=(*problems, *analysis.report.notes))
+    return replace(analysis, report=report), spans
+
+
+def _check_destination(path: Path) -> None:
+    """`-o *.json`, with the page's name forgotten, must not cost the user a trace."""
+    try:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give -o a file name, such as report.html.")
+        if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+            with path.open("rb") as file:
+                if not b"<!doctype html>".startswith(file.read(15).lower()):
+                    raise InputError(f"{path} exists and is not a page. Give -o another name.")
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"{path}: cannot be written: {error.strerror}")

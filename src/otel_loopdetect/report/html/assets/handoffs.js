@@ -1,0 +1,85 @@
+// Agents one below the other, with work passed down on the right and back up on the left.
+
+const MAX_AGENTS = 12;
+const NODE_HEIGHT = 28;
+
+function handoffGraph(trace) {
+  const title = "Handoffs";
+  if (!trace.handoffs.length) {
+    return card("handoffs", title, null, absent("No agent gave work to another."));
+  }
+  const everyone = [...new Set(trace.handoffs.flatMap(([from, to]) => [from, to]))];
+  const looping = new Set(trace.handoffs.filter((edge) => edge[3]).flatMap(([a, b]) => [a, b]));
+  const kept = new Set([...new Set([...looping, ...everyone])].slice(0, MAX_AGENTS));
+  const agents = everyone.filter((name) => kept.has(name));
+  const edges = trace.handoffs.filter(([from, to]) => kept.has(from) && kept.has(to));
+  const described = edges.map(
+    ([from, to, count, looped]) =>
+      `${agentName(from)} to ${agentName(to)}: ${counted(count, "time")}${looped ? ", in a loop" : ""}`,
+  );
+  const homes = new Set(
+    stepsOf(trace)
+      .filter((step) => toneOf(trace, step) === "loop")
+      .map((step) => trace.lanes[step.lane]),
+  );
+  const chart = html("div", { role: "img", "aria-label": described.join("; ") });
+  drawToFit(chart, (width) => {
+    const height = Math.max(236, agents.length * 46);
+    const pitch = Math.min(110, height / agents.length);
+    const longest = Math.max(...agents.map((name) => widthOf(agentName(name), LABEL_FONT)));
+    const half = clamp(longest / 2 + 14, 48, width / 5 + 10);
+    const y = (name) => height / 2 + (agents.indexOf(name) - (agents.length - 1) / 2) * pitch;
+    const layout = { middle: width / 2, half, pitch, y, agents: agents.length };
+    const nodes = agents.map((name) =>
+      svg(
+        "g",
+        { class: homes.has(name) ? "agent looping" : "agent" },
+        svg("title", {}, agentName(name)),
+        svg("rect", {
+          x: width / 2 - half,
+          y: y(name) - NODE_HEIGHT / 2,
+          width: 2 * half,
+          height: NODE_HEIGHT,
+          rx: 8,
+        }),
+        svg(
+          "text",
+          { class: "lane middle", x: width / 2, y: y(name) + 4 },
+          fitted(agentName(name), 2 * half - 12, LABEL_FONT),
+        ),
+      ),
+    );
+    const arrows = edges.map((edge, n) => handoffArrow(edge, described[n], layout));
+    refill(chart, svg("svg", { width, height }, arrows, nodes));
+  });
+  const hidden = everyone.length - agents.length;
+  const caption = hidden
+    ? `${counted(hidden, "more agent")} not drawn.`
+    : `Who gave work to whom.${homes.size ? " Red is part of a loop." : ""}`;
+  return card("handoffs", title, caption, chart);
+}
+
+function handoffArrow([from, to, count, looped], description, { middle, half, pitch, y, agents }) {
+  const side = y(to) >= y(from) ? 1 : -1;
+  const distance = Math.abs(y(to) - y(from)) / pitch;
+  const room = middle - half - 16;
+  const reach = Math.min(room, 28 + distance * Math.min(30, (room - 28) / Math.max(1, agents - 1)));
+  const edge = middle + side * half;
+  const bend = edge + (side * reach * 4) / 3;
+  const [start, end] = [y(from) + side * 6, y(to) - side * 6];
+  const centre = (start + end) / 2;
+  const label = `${number(count)}×`;
+  const width = label.length * 7 + 8;
+  const apex = edge + side * reach;
+  return svg(
+    "g",
+    { class: looped ? "edge looping" : "edge" },
+    svg("title", {}, description),
+    svg("path", {
+      d: `M${edge} ${start}C${bend} ${start} ${bend} ${end} ${edge + side * 7} ${end}`,
+    }),
+    svg("path", { class: "head", d: `M${edge + side} ${end}l${side * 9} -4.5v9z` }),
+    svg("rect", { x: apex - width / 2, y: centre - 8, width, height: 16, rx: 4 }),
+    svg("text", { class: "middle", x: apex, y: centre + 4 }, label),
+  );
+}

@@ -1,0 +1,116 @@
+// One trace: its findings, and the views that follow the chosen step.
+
+const OPEN_FINDINGS = 3;
+
+function stepsOf(trace) {
+  trace.unpacked ??= trace.steps.map((values) =>
+    Object.fromEntries(report.stepFields.map((name, n) => [name, values[n]])),
+  );
+  return trace.unpacked;
+}
+
+function traceView(trace) {
+  const steps = stepsOf(trace);
+  const select = (position) => views.forEach((view) => view.show(position));
+  const views = [timeline, comparison, quadrants].map((view) => view(trace, steps, select));
+  const [lanes, pair, plot] = views.map((view) => view.node);
+  const showFinding = (index) => {
+    select(flaggedStep(trace, steps, index));
+    lanes.querySelector("#steps").focus();
+  };
+  const findings = trace.findings.map((finding, index) =>
+    findingCard(finding, () => showFinding(index)),
+  );
+  const more = findings.splice(OPEN_FINDINGS);
+  select(trace.findings.length ? flaggedStep(trace, steps, 0) : 0);
+  return [
+    traceHeading(trace, steps),
+    findings,
+    more.length > 0 &&
+      html(
+        "details",
+        { class: "more" },
+        html("summary", {}, counted(more.length, "more finding")),
+        more,
+      ),
+    lanes,
+    pair,
+    html("div", { class: "halves" }, plot, handoffGraph(trace)),
+  ];
+}
+
+// The step at which the finding was raised; failing that, its last one.
+function flaggedStep(trace, steps, index) {
+  const { span } = trace.findings[index];
+  const raised = steps.findLastIndex((step) => step.finding === index && step.span === span);
+  return raised >= 0
+    ? raised
+    : Math.max(
+        0,
+        steps.findLastIndex((step) => step.finding === index),
+      );
+}
+
+function traceHeading(trace, steps) {
+  const started = new Date(trace.started);
+  const end = steps.reduce((latest, step) => Math.max(latest, step.start + step.duration), 0);
+  const isBlind = steps.some((step) => step.outcome === "unknown");
+  return html(
+    "header",
+    { class: "trace-heading" },
+    html("h2", {}, traceTitle(trace)),
+    html(
+      "p",
+      { class: "muted" },
+      !trace.findings.length && [
+        isBlind ? badge("unknown", "No loop in what was captured") : badge("news", "No loop"),
+        " ",
+      ],
+      "Trace ",
+      html("code", {}, trace.id),
+      trace.joined.length > 0 && ` and ${number(trace.joined.length)} more of the same run`,
+      " · ",
+      dotted(
+        counted(steps.length, "step"),
+        duration(end),
+        trace.started > 0 &&
+          !Number.isNaN(started.getTime()) &&
+          `${started.toISOString().slice(0, 16).replace("T", " ")} UTC`,
+      ),
+    ),
+  );
+}
+
+function findingCard(finding, showSteps) {
+  const severity = finding.severity === "loop" ? "Loop" : "Warning";
+  const promise = finding.isSettingTried ? "This setting silences it:" : "This setting may help:";
+  return html(
+    "section",
+    { class: `card finding ${finding.severity}` },
+    html(
+      "div",
+      {},
+      html(
+        "h3",
+        {},
+        badge(finding.severity, `${severity}: ${kindName(finding)}`),
+        " ",
+        finding.message,
+      ),
+      html(
+        "p",
+        {},
+        finding.wastedSteps > 0 && html("strong", {}, `Wasted ${wasteOf(finding)}. `),
+        finding.advice,
+        " ",
+        html("button", { type: "button", class: "plain", click: showSteps }, "Show the step"),
+      ),
+    ),
+    html(
+      "div",
+      { class: "setting" },
+      html("p", { class: "muted" }, `A false alarm? ${promise}`),
+      html("pre", {}, finding.setting),
+    ),
+  );
+}

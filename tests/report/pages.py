@@ -1,0 +1,21 @@
+import json
+import re
+
+from otel_loopdetect.report.html import render
+from otel_loopdetect.scanning import analyse
+from otel_loopdetect.sdk_spans import record_of
+from tests.outside import ROOT
+
+RECORDINGS = ROOT / "tests/data/recordings"
+
+
+def page_of(spans, config=None, **options):
+    records = [record_of(span) for span in spans]
+    return render(analyse(records, config), records, **options)
+
+
+def data_in(page):
+    data = json.loads(re.search(r'application/json">(.*?)</script>', page, re.DOTALL)[1])
+    for trace in data["traces"]:
+        trace["steps"] = [dict(zip(data["stepFields"], s, strict=True)) for s in trace["steps"]]
+    return data

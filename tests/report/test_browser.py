@@ -1,0 +1,260 @@
+import re
+
+import pytest
+
+from otel_loopdetect.cli import main
+from otel_loopdetect.demo import demo_spans
+from tests.outside import shared
+from tests.report.pages import RECORDINGS, data_in, page_of
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+MARKUP = (
+    '</script><script>alert("script")</script><!--<script> <img src=x onerror=alert(1)> '
+    '</pre></style></title><svg onload=alert(2)><a href="javascript:alert(3)">link</a> '
+    "<iframe src=frame.html></iframe><link rel=stylesheet href=x.css> &lt;b&gt; ]]> $data ${script}"
+)
+OVERFLOW = "document.documentElement.scrollWidth - innerWidth"
+# The lowest contrast between any HTML text and the colour behind it, as WCAG defines it.
+LOWEST_CONTRAST = """() => {
+  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3).map((n) => n / 255)
+    .map((n) => (n <= 0.04045 ? n / 12.92 : ((n + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, n, at) => sum + n * [0.2126, 0.7152, 0.0722][at], 0.05);
+  const ground = (node) => {
+    const colour = getComputedStyle(node).backgroundColor;
+    return colour === "rgba(0, 0, 0, 0)" ? ground(node.parentElement) : colour;
+  };
+  return Math.min(...[...document.querySelectorAll("body :not(svg *, script, noscript)")]
+    .filter((node) => [...node.childNodes].some((child) => child.data?.trim()))
+    .map((node) => [light(getComputedStyle(node).color), light(ground(node))])
+    .map(([a, b]) => Math.max(a / b, b / a)));
+}"""
+# Opens each trace at its first, flagged and last step; returns how many drew a timeline.
+OPEN_EVERY_TRACE = """async (ids) => {
+  const frame = () => new Promise(requestAnimationFrame);
+  let drawn = 0;
+  for (const id of ids) {
+    history.replaceState(null, "", `#${id}`);
+    dispatchEvent(new HashChangeEvent("hashchange"));
+    await frame();
+    const steps = document.getElementById("steps");
+    for (const key of ["Home", "End"]) steps.dispatchEvent(new KeyboardEvent("keydown", { key }));
+    const fits = document.documentElement.scrollWidth <= innerWidth;
+    const isSound = !/NaN|undefined/.test(steps.innerHTML);
+    drawn += fits && isSound && steps.querySelector(".mark") !== null;
+  }
+  return drawn;
+}"""
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return page_of(demo_spans())
+
+
+def report_on(tmp_path, *paths):
+    assert main(["report", *map(str, paths), "-o", str(tmp_path / "out.html")]) == 0
+    return (tmp_path / "out.html").read_text(encoding="utf-8")
+
+
+def test_the_demos_loop_is_shown_in_every_view(show, demo):
+    tab = show(demo)
+
+    expect(tab.locator("#totals")).to_contain_text("steps wasted7")
+    expect(tab.locator("#traces .title")).to_contain_text(["My kettle", "Remind every"])
+    expect(tab.locator("#tools button")).to_have_text("search_docs8 calls in 1 loop")
+    expect(tab.locator(".finding h3")).to_contain_text("search_docs was called 8 times")
+    expect(tab.locator(".setting pre")).to_have_text('[tools."search_docs"] threshold = 9')
+    expect(tab.locator("#steps .lane")).to_have_text(["support", "researcher", "Novelty"])
+    expect(tab.locator("text.band")).to_have_text("repeat: steps 3 to 10")
+    assert tab.locator("#novelty .curve").get_attribute("d").count("L") == 12
+    expect(tab.locator("#compare h5")).to_have_text(["Arguments Identical", "Result Identical"])
+    expect(tab.locator(".loop-zone")).to_contain_text("7 steps")
+    expect(tab.get_by_role("img", name="support to researcher: 1 time")).to_be_visible()
+
+
+def test_a_healthy_batch_is_not_drawn_as_a_loop(show, demo):
+    tab = show(demo)
+
+    tab.get_by_role("link", name="Remind every").click()
+
+    expect(tab.locator(".trace-heading .badge")).to_have_text("No loop")
+    expect(tab.locator(".loop-zone")).to_contain_text(" 0 steps")
+    expect(tab.locator(".thrash-zone")).to_contain_text(" 0 steps")
+    tab.go_back()
+    expect(tab.locator(".finding")).to_be_visible()
+
+
+def test_a_click_chooses_a_step_and_only_what_differs_is_marked(show, agent):
+    agent.tool("search", {"q": "refund policy for kettles", "n": 5}, "0 of 31 pages match")
+    agent.tool("search", {"n": 5, "q": "returns policy for dented kettles"}, "0 of 32 pages match")
+    tab = show(page_of(agent.finish()))
+
+    label = tab.locator("#steps .on-mark").last.bounding_box()
+    tab.mouse.click(label["x"], label["y"])
+
+    expect(tab.locator("del")).to_have_text(["refund", "31"])
+    expect(tab.locator("ins")).to_have_text(["returns", "dented", "32"])
+
+
+def test_a_difference_in_the_part_left_out_is_not_called_identical(show, agent):
+    for middle in ("aaa", "bbb"):
+        agent.tool("read", {}, "text " * 5000 + middle + " text" * 5000)
+    tab = show(page_of(agent.finish()))
+
+    tab.get_by_role("button", name="Next step").click()
+
+    expect(tab.locator("#compare h5").last).to_have_text(re.compile("Different.*left out"))
+
+
+def test_the_keyboard_reaches_everything(show, demo):
+    tab = show(demo)
+    focused, step = tab.locator(":focus"), tab.locator(".step.selected h4")
+
+    def press(*keys):
+        for key in keys:
+            tab.keyboard.press(key)
+
+    press("Tab", "Enter", "Tab")
+    expect(focused).to_have_text("Show the step")
+    press("Tab")
+    expect(focused).to_have_attribute("aria-valuetext", re.compile("Step 5 .* in a loop"))
+    expect(focused).to_have_css("outline-style", "solid")
+    for key, number in (("ArrowRight", 6), ("End", 13), ("ArrowRight", 13), ("PageDown", 3)):
+        press(key)
+        expect(step).to_contain_text(f"Step {number} ")
+    press("Tab", "Enter", "Enter", "Enter")
+    expect(step).to_contain_text("Step 1 ")
+    expect(focused).to_have_text("Previous step")
+    press("Shift+Tab", "Shift+Tab", "Enter")
+    expect(step).to_contain_text("Step 5 ")
+    press("Shift+Tab", "Shift+Tab", "Space")
+    expect(tab.locator("#traces a")).to_have_count(1)
+    press("Space", "Shift+Tab", "ArrowDown", "Enter")
+    expect(tab.locator("main h2")).to_contain_text("Remind every")
+    press("Shift+Tab", "Enter")
+    expect(tab.locator("html")).to_have_attribute("data-theme", "dark")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "ground"), [("light", "rgb(245, 246, 248)"), ("dark", "rgb(15, 19, 26)")]
+)
+def test_both_themes_follow_the_system_and_are_legible(show, demo, scheme, ground):
+    tab = show(demo, color_scheme=scheme)
+
+    expect(tab.locator("body")).to_have_css("background-color", ground)
+    assert tab.evaluate(LOWEST_CONTRAST) >= 4.5
+    tab.get_by_role("button", name="Dark").click()
+    expect(tab.locator("body")).not_to_have_css("background-color", ground)
+
+
+def test_a_narrow_window_needs_no_sideways_scrolling(show, demo):
+    tab = show(demo)
+
+    tab.set_viewport_size({"width": 320, "height": 640})
+
+    tab.wait_for_function("() => document.querySelector('#steps svg').width.baseVal.value < 320")
+    assert tab.evaluate(OVERFLOW) <= 0
+    tab.get_by_role("link", name="Remind every").click()
+    expect(tab.locator("main h2")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("width", [1360, 360])
+def test_markup_in_a_trace_stays_text(show, agent, width):
+    name = '<img src=x onerror=alert(4)>"'
+    result = f"{MARKUP} {'W' * 400}"
+    with agent.delegate("__proto__", MARKUP):
+        agent.hear(MARKUP)
+        agent.tool("constructor", {}, "\x1b[31m\u202e\ud800")
+        with agent.delegate(name, MARKUP[::-1]):
+            for _ in range(4):
+                agent.tool(name, {MARKUP: MARKUP}, result)
+
+    tab = show(page_of(agent.finish()), width=width)
+
+    expect(tab.locator("#compare pre").last).to_have_text(result)
+    expect(tab.locator(".finding h3")).to_contain_text(name)
+    expect(tab.locator("main h2")).to_contain_text("</script><script>")
+    expect(tab.locator("img, iframe, main a, body link, [onload], [onerror]")).to_have_count(0)
+    expect(tab.locator("script")).to_have_count(2)
+    assert tab.evaluate(OVERFLOW) <= 0
+    tab.locator("#steps").press("Home")
+    expect(tab.locator("#compare pre").last).to_contain_text("\\x1b[31m\\u202e")
+
+
+def test_the_policy_stops_scripts_and_loads_that_are_not_the_pages_own(show, demo):
+    extra = '<script>document.title = "ran"</script><img src="local.png"></body>'
+
+    tab = show(demo.replace("</body>", extra))
+
+    assert tab.title() == "Loop report"
+    refusals = [line for line in tab.incidents if "Content Security Policy" in line]
+    assert len(refusals) == 2
+    tab.incidents.clear()
+
+
+def test_a_page_without_content_still_shows_the_loop(show):
+    tab = show(page_of(demo_spans(), with_content=False))
+
+    expect(tab.locator("main h2")).to_have_text("support, researcher")
+    expect(tab.locator("#compare h5")).to_have_text(["Arguments Identical", "Result Identical"])
+    expect(tab.locator("#compare .absent")).to_have_text(["Left out of this report"] * 4)
+
+
+def test_what_could_not_be_seen_is_not_called_healthy(show, tmp_path, agent):
+    blind = show(report_on(tmp_path, RECORDINGS / "pydantic_ai_no_content/exact_loop.jsonl.gz"))
+    empty = show(page_of(agent.finish()))
+
+    expect(blind.locator(".note")).to_contain_text("include_content=True")
+    expect(blind.locator(".trace-heading")).to_contain_text("No loop in what was captured")
+    expect(empty.locator("main")).to_contain_text("nothing was checked")
+    expect(empty.locator("#totals")).not_to_contain_text("loops")
+
+
+def test_an_address_with_an_unknown_trace_says_so(show, demo):
+    expect(show(demo, fragment="#%3Cb%3E%").locator(".note")).to_contain_text("not in this report")
+
+
+def test_a_runaway_of_thousands_of_steps_and_many_agents_is_a_small_page(show, agent):
+    for number in range(30):
+        with agent.delegate(f"worker {number}", f"Do part {number}."):
+            agent.say(f"Part {number} is done.")
+    for _ in range(3000):
+        agent.tool("search", {"q": "refunds"}, "no matches")
+    page = page_of(agent.finish())
+
+    tab = show(page)
+
+    tab.locator("#steps").press("End")
+    expect(tab.locator(".step.selected")).to_contain_text(re.compile(r"Step 3,0\d\d search"))
+    expect(tab.locator("#steps .lane")).to_contain_text(["agent", "20 others"])
+    assert tab.locator("main *").count() < 500
+    assert len(page) < 500_000
+
+
+def test_handoff_recordings_of_every_framework_are_drawn(show, tmp_path):
+    page = report_on(tmp_path, *RECORDINGS.glob("*/handoff_loop*"))
+    ids = [trace["id"] for trace in data_in(page)["traces"]]
+
+    assert show(page).evaluate(OPEN_EVERY_TRACE, ids) == len(ids) > 15
+
+
+def test_the_whole_corpus_and_its_largest_runs(show, tmp_path):
+    page = report_on(tmp_path, shared("corpus/runs"))
+    traces = data_in(page)["traces"]
+    longest = max(traces, key=lambda trace: len(trace["steps"]))
+    wordiest = max(traces, key=lambda trace: sum(map(len, trace["texts"])))
+    sample = [trace["id"] for trace in (wordiest, *traces[::12], longest)]
+
+    tab = show(page)
+
+    assert len(page.encode()) < 7_000_000
+    expect(tab.locator("#traces a")).to_have_count(50)
+    tab.get_by_role("button", name="Show more").click()
+    expect(tab.locator("#traces a")).to_have_count(100)
+    tab.get_by_role("searchbox").fill(longest["id"][:12])
+    expect(tab.get_by_role("status")).to_have_text(f"1 of {len(traces)} traces")
+    assert tab.evaluate(OPEN_EVERY_TRACE, sample) == len(sample)
+    for number in range(len(longest["steps"]) - 1, 0, -1):
+        tab.locator("#steps").press("ArrowLeft")
+        assert tab.locator(".step.selected h4").inner_text().startswith(f"Step {number} ")
