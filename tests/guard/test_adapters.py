@@ -4,6 +4,8 @@ import asyncio
 import gc
 
 import agents
+import agents.mcp
+import mcp.types
 import pydantic_ai
 import pytest
 from langchain.agents import create_agent
@@ -194,6 +196,15 @@ def test_a_strands_swarm_is_refused_its_third_hop():
     ]
 
 
+def test_a_strands_swarm_reports_a_halt_as_a_failed_node():
+    hooks = [strands.LoopGuardHooks()]
+    agent = frameworks.strands_agent(Brain(shop.stubborn()), Shop().tools, hooks, name="support")
+
+    result = Swarm([agent])(PROMPT)
+
+    assert isinstance(result.results["support"].result, LoopDetected)
+
+
 @pytest.mark.parametrize(("config", "most_hops"), [(STRICT, 3), (None, 8)])
 def test_openai_agents_that_hand_back_and_forth_are_halted(config, most_hops):
     brains = [Brain(shop.stubborn((f"transfer_to_{name}", {}))) for name in ("writer", "editor")]
@@ -219,6 +230,28 @@ def test_an_openai_agent_is_guarded_only_in_runs_with_the_hooks():
 
     gc.collect()
     assert (len(store.ran), len(hooks._turns)) == (8, 0)
+
+
+def test_an_openai_agents_mcp_tools_are_guarded():
+    class Server(agents.mcp.MCPServer):
+        name, calls = "help centre", 0
+        connect = cleanup = list_prompts = get_prompt = None
+
+        async def list_tools(self, *_args, **_options):
+            return [mcp.types.Tool(name="search", inputSchema={"type": "object"})]
+
+        async def call_tool(self, *_args, **_options):
+            self.calls += 1
+            text = mcp.types.TextContent(type="text", text=shop.NOTHING)
+            return mcp.types.CallToolResult(content=[text])
+
+    agent, server = frameworks.openai_agent(Brain(shop.stubborn()), []), Server()
+    agent.mcp_servers = [server]
+
+    with pytest.raises(LoopDetected):
+        asyncio.run(agents.Runner.run(agent, PROMPT, hooks=openai_agents.LoopGuardHooks()))
+
+    assert server.calls == 3
 
 
 @pytest.mark.parametrize("framework", [frameworks.in_openai_agents, frameworks.in_strands])

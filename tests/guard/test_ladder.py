@@ -158,6 +158,14 @@ def test_moving_the_loop_to_another_tool_does_not_escape():
     assert actions(run, 6, tool="read", result=NEWS) == ["allow"] * 2 + ["steer"] + ["halt"] * 3
 
 
+def test_a_new_tool_name_each_time_does_not_escape():
+    run = LoopGuard(progress=lambda *_: False).run()
+
+    seen = [attempt(run, f"tool_{n}", error="unknown tool").action for n in range(20)]
+
+    assert (seen.count("steer"), seen[-1]) == (3, "halt")
+
+
 def test_a_cycle_is_refused_at_either_step():
     run = LoopGuard().run()
     for _ in range(3):

@@ -18,6 +18,7 @@ State = Literal["closed", "open", "half_open", "halted"]
 
 _TABU_KEPT = 512
 _TOOLS_KEPT = 64
+_STRAY_TOOLS_ALLOWED = 2
 _NEXT_CALL_IS_NEW = ("near_duplicate", "thrash", "no_progress")
 
 
@@ -75,6 +76,7 @@ class Breaker:
         self._tools: set[str] = set()
         self._strays: dict[str, int] = {}  # stale calls to tools outside the loop
         self._owes_evidence = self._is_varied = False
+        self._wanders = False  # from tool to tool, so that the next call is refused whatever it is
         self._retry_at_ns: int | None = None
         self._struck_turn = self._withheld_until = -1
         if forgive:
@@ -120,12 +122,12 @@ class Breaker:
             self._strike(turn)
         elif in_loop and self._struck_turn < turn <= self._withheld_until:
             reason = "cooldown"  # No strike: the call may be an honest change of plan.
-        elif in_loop and self._is_varied and self._owes_evidence:
+        elif self._wanders or (in_loop and self._is_varied and self._owes_evidence):
             reason = "repeated"
             self._strike(turn)
         else:
             return Ruling("allow", "probe")
-        self._owes_evidence = False
+        self._owes_evidence = self._wanders = False
         if self._strikes > self._settings.chances:
             self.is_halted = True
             return Ruling("halt", "stuck")
@@ -138,8 +140,10 @@ class Breaker:
         if loop is None:
             return
         if tool not in self._tools:
+            is_first = tool not in self._strays
             put(self._strays, tool, self._strays.get(tool, 0) + 1, _TOOLS_KEPT)
             if self._strays[tool] <= patience:
+                self._wanders |= is_first and len(self._strays) > _STRAY_TOOLS_ALLOWED
                 return
             if len(self._tools) >= _TOOLS_KEPT:
                 self._tools.pop()
