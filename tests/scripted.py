@@ -48,13 +48,14 @@ class ScriptedAgent:
         """One model turn that asks for one call, and the call."""
         self.batch([(name, args, result)], agent=agent, **details)
 
-    def batch(self, calls, *, agent=None, error=None, takes=0.05, attributes=None):
-        """One model turn that asks for several calls, run one after another."""
+    def batch(self, calls, *, agent=None, error=None, takes=0.05, attributes=None, asks=()):
+        """One model turn that asks for several calls, run one after another. `asks` never end."""
         ids = [f"call_{uuid.uuid4().hex}" for _ in calls]
         parts = [
             {"type": "tool_call", "id": id_, "name": name, "arguments": args}
             for id_, (name, args, _) in zip(ids, calls, strict=True)
         ]
+        parts += [{"type": "tool_call", "name": name, "arguments": args} for name, args in asks]
         self._model(parts, agent)
         for id_, (name, args, result) in zip(ids, calls, strict=True):
             content = {
@@ -67,14 +68,17 @@ class ScriptedAgent:
             }
             self.span(f"execute_tool {name}", content | (attributes or {}), takes, error)
 
-    @contextmanager
     def delegate(self, name, request=None):
         """Steps inside the block belong to a sub-agent."""
         attributes = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
         if request is not None:
             message = {"role": "user", "parts": [{"type": "text", "content": request}]}
             attributes["gen_ai.input.messages"] = json.dumps([message])
-        span = self._start(f"invoke_agent {name}", attributes)
+        return self.inside(f"invoke_agent {name}", attributes)
+
+    @contextmanager
+    def inside(self, name, attributes):
+        span = self._start(name, attributes)
         self._open.append(span)
         yield span
         self._open.pop().end(self.wait(0.01))

@@ -1,4 +1,7 @@
-"""Find AI agents that are stuck in a loop, from the OpenTelemetry spans they already emit."""
+"""Find AI agents that are stuck in a loop, from the OpenTelemetry spans they already emit.
+
+The package has a pytest plugin, and may be imported before pytest is: PYTEST_DONT_REWRITE
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

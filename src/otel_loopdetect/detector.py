@@ -151,9 +151,7 @@ class Detector:
             if key in tracked.seen:
                 return None
             annotation = self._judge(tracked, span, step, find)
-            if annotation is not None:
-                self._announce(tracked, key, annotation)
-            return annotation
+            return None if annotation is None else self._announce(tracked, key, annotation)
 
     def _own_step(self, span: Observation) -> Step | None:
         if span.role is not Role.TOOL:
@@ -168,8 +166,8 @@ class Detector:
     ) -> Annotation | None:
         tracked.seen.update((span.key,))
         tracked.is_marked |= span.marked
-        self._runs.register(tracked, span)
         verdicts = assemble(tracked.state, span, step, find)
+        self._runs.register(tracked, span)
         for verdict in verdicts if self._on_episode is not None else ():
             if verdict.is_new and self._on_episode is not None:
                 self._on_episode(verdict.episode)
@@ -178,10 +176,17 @@ class Detector:
         self._runs.touch(tracked, span.end_ns, has_ended=has_ended)
         return annotation
 
-    def _announce(self, tracked: TrackedRun, key: str, annotation: Annotation) -> None:
-        self._annotator.remember(key, annotation)
+    def _announce(self, tracked: TrackedRun, key: str, annotation: Annotation) -> Annotation:
+        """Keep only the findings that are news: a run that is judged again finds them again."""
+        news = []
         for finding in annotation.findings:
-            put(tracked.announced, finding.id, finding.severity, _ANNOUNCED_KEPT)
+            known = tracked.announced.get(finding.id)
+            if known is None or (known.severity, finding.severity) == ("warning", "loop"):
+                put(tracked.announced, finding.id, finding, _ANNOUNCED_KEPT)
+                news.append(finding)
+        annotation = Annotation(annotation.attributes, tuple(news))
+        self._annotator.remember(key, annotation)
+        return annotation
 
     def _judge_again(
         self, old: TrackedRun, whole: list[Observation], batch: dict[str, Observation]
@@ -192,11 +197,11 @@ class Detector:
         counted = sum(loop.wasted_tokens or 0 for loop in loops.values())
         total = self._annotator.wasted_tokens
         self._runs.drop(old)
-        tracked = self._track(Run(self.config, self._window, ids=list(old.announced)))
+        tracked = self._track(Run(self.config, self._window, old.announced))
         tracked.announced, tracked.is_marked = old.announced, old.is_marked
         traces = by_trace(whole)
         spans = in_end_order(whole, traces)
-        holes = after_holes(spans)
+        holes = after_holes(spans) if self._backlog.is_disordered(spans[0].trace_id) else set()
         attributes: dict[str, dict[str, schema.Value]] = {key: {} for key in late}
         news: dict[str, list[Finding]] = {key: [] for key in late}
         for span in spans:
@@ -208,7 +213,8 @@ class Detector:
                 continue
             attributes[span.key] = found.attributes
             for finding in found.findings:
-                if late and old.announced.get(finding.id) not in ("loop", finding.severity):
+                known = old.announced.get(finding.id)
+                if late and (known is None or known.severity != finding.severity):
                     news[span.key if span.key in late else next(reversed(late))].append(finding)
         tracked.state.tally = self.tally
         self._annotator.wasted_tokens = max(total, self._annotator.wasted_tokens - counted)
@@ -219,6 +225,7 @@ class Detector:
                 if finding.severity == "loop":
                     attributes[key] = attributes[key] | schema.step_attributes(finding)
             if attributes[key] or findings:
-                annotations[key] = annotation = Annotation(attributes[key], findings)
-                self._announce(tracked, key, annotation)
+                annotations[key] = self._announce(
+                    tracked, key, Annotation(attributes[key], findings)
+                )
         return annotations

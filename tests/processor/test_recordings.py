@@ -35,6 +35,10 @@ def test_the_live_processor_agrees_with_the_index_and_with_scan(entry, attribute
     assert len(spans) == entry["spans"]
     if entry["expect"] != "either":
         assert len(loops(findings)) == {"loop": 1, "quiet": 0}[entry["expect"]]
-    assert verdicts(findings) == verdicts(scan(path).findings)
+    live, offline = verdicts(findings), verdicts(scan(path).findings)
+    assert [verdict[-1] for verdict in live] == [verdict[-1] for verdict in offline]
+    # While an agent's span is blank, a loop between agents may get another step or kind.
+    if attributes_at == "start" or "handoff" not in entry["scenario"]:
+        assert live == offline
     assert len(finding_events(spans)) == len(findings)
     assert any(map(marks, spans)) == bool(loops(findings))

@@ -120,7 +120,17 @@ class Agents:
         return span.span_id in self._places
 
     def find(self, name: str, place: Place) -> Agent | None:
-        return self._live.get((name, place.span_id))
+        agent = self._live.get((name, place.span_id))
+        if agent is not None or not place.span_id:
+            return agent
+        # A sidecar meets an agent's first steps before the span that encloses them.
+        for key in ((name, ""), ("", "")):
+            agent = self._live.get(key)
+            if agent is not None and 0 < place.start_ns <= agent.started_ns:
+                del self._live[key]
+                agent.name = name
+                return self.resume(agent, place)
+        return None
 
     def start(self, name: str, place: Place, now_ns: int, *, remembers: bool) -> Agent:
         """An agent whose model is shown its earlier turns goes on where it stopped."""
@@ -133,7 +143,10 @@ class Agents:
         if self._parked.get(agent.name) is agent:
             del self._parked[agent.name]
         elif self._live.get((agent.name, agent.place.span_id)) is agent:
-            return agent
+            if agent.place.span_id or not 0 < place.start_ns <= agent.started_ns:
+                return agent
+            del self._live[agent.name, ""]
+            agent.name = agent.name or place.name
         agent.place = place
         self._keep(self._live, (agent.name, place.span_id), agent)
         return agent

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from otel_loopdetect.assemble.calls import is_unique
+from otel_loopdetect.core.handoff_calls import is_handoff
 from otel_loopdetect.core.values import canonical
-from otel_loopdetect.dialects.observation import Observation, Role
+from otel_loopdetect.dialects.observation import Call, Observation, Role
 
 _STEPS_PER_TRACE = 128
 _SPANS_PER_TRACE = 512
 _TOTAL_BYTES = 16 << 20
 _SPAN_BYTES = 1500
 _PARSED_OVERHEAD = 24  # bytes of Python objects for a byte of JSON, at worst
+_LEAST_STEP_NS = 50_000_000
 _STEP_ROLES = (Role.TOOL, Role.MODEL)
 
 
@@ -23,15 +26,14 @@ class _Trace:
     last_ns: int = 0
     size: int = _SPAN_BYTES
     is_whole: bool = True
+    agents: int = 0
+    is_disordered: bool = False
 
 
 class Backlog:
     def __init__(self) -> None:
         self._traces: OrderedDict[str, _Trace] = OrderedDict()
         self._size = 0
-
-    def __contains__(self, trace_id: str) -> bool:
-        return trace_id in self._traces
 
     def add(self, spans: Sequence[Observation], *, is_first: bool) -> list[Observation] | None:
         """Keep one trace's part of a batch. Returns the whole trace if it must be judged again."""
@@ -43,6 +45,11 @@ class Backlog:
             self._size -= trace.size
         new = [span for span in spans if span.span_id not in trace.spans] if trace.is_whole else []
         is_late = any(span.end_ns < trace.last_ns and span.role is not Role.OTHER for span in new)
+        trace.is_disordered |= is_late
+        # An agent's span ends after its steps, and only then can they be told from another's.
+        agents = [span for span in new if span.role is Role.AGENT and not span.is_root]
+        trace.agents += len(agents)
+        regroups = trace.agents > 1 and any(span.start_ns < trace.last_ns for span in agents)
         for span in new:
             trace.spans[span.span_id] = replace(span, earlier=None) if span.earlier else span
             trace.steps += span.role in _STEP_ROLES
@@ -56,7 +63,10 @@ class Backlog:
         self._size += trace.size
         while self._size > _TOTAL_BYTES:
             self._size -= self._traces.popitem(last=False)[1].size
-        return list(trace.spans.values()) if is_late and trace.is_whole else None
+        return list(trace.spans.values()) if (is_late or regroups) and trace.is_whole else None
+
+    def is_disordered(self, trace_id: str) -> bool:
+        return trace_id in self._traces and self._traces[trace_id].is_disordered
 
 
 def after_holes(in_order: Sequence[Observation]) -> set[str]:
@@ -65,22 +75,42 @@ def after_holes(in_order: Sequence[Observation]) -> set[str]:
     Without the edits between them, three test runs would look like a loop.
     """
     steps = [span for span in in_order if span.role in _STEP_ROLES]
-    if len(steps) < 2:
-        return set()
-    gaps = [max(0, later.start_ns - earlier.end_ns) for earlier, later in pairwise(steps)]
-    models = [span for span in steps if span.role is Role.MODEL] or steps
-    room = min(span.end_ns - span.start_ns for span in models) + min(gaps)
-    tools = {span.call_id for span in steps if span.role is Role.TOOL}
-    has_models = steps is not models
+    pairs = list(pairwise(steps))
+    models = [span for span in steps if span.role is Role.MODEL]
+    shortest = min((span.end_ns - span.start_ns for span in models or steps), default=0)
+    usual_gap: dict[tuple[Role, Role], int] = {}
+    for earlier, later in pairs:
+        roles, gap = (earlier.role, later.role), max(0, later.start_ns - earlier.end_ns)
+        usual_gap[roles] = min(gap, usual_gap.get(roles, gap))
+    asked = {call.id for span in models if span.output for call in span.output.calls}
+    answered = {_answers(span) for span in steps}
+    has_ids = any(map(is_unique, asked & answered))
     holes = set()
-    for (earlier, later), gap in zip(pairwise(steps), gaps, strict=True):
-        asked = [call.id for call in earlier.output.calls] if earlier.output else []
-        is_shown = later.latest is not None and bool(later.latest.answers)
-        lacks_tool = bool(asked) and not is_shown and "" not in tools and tools.isdisjoint(asked)
-        lacks_model = has_models and earlier.role is later.role is Role.TOOL and gap > room // 2
-        if gap > room or lacks_tool or lacks_model:
+    for earlier, later in pairs:
+        if has_ids and is_unique(_answers(later)):
+            is_hole = _answers(later) not in asked
+        else:
+            room = max(_LEAST_STEP_NS, shortest + usual_gap[earlier.role, later.role] * 3 // 2)
+            is_hole = later.start_ns - earlier.end_ns > room or (
+                has_ids and any(_is_unanswered(call, answered) for call in _calls(earlier))
+            )
+        if is_hole:
             holes.add(later.span_id)
     return holes
+
+
+def _answers(span: Observation) -> str:
+    """The id of the call whose result the span has."""
+    answers = span.latest.answers if span.latest is not None else ()
+    return answers[-1].call_id if answers else span.call_id
+
+
+def _calls(span: Observation) -> Sequence[Call]:
+    return () if span.output is None else span.output.calls[-1:]
+
+
+def _is_unanswered(call: Call, answered: set[str]) -> bool:
+    return is_unique(call.id) and call.id not in answered and not is_handoff(call.name)
 
 
 def _size_of(span: Observation) -> int:

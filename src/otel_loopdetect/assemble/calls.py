@@ -48,13 +48,19 @@ def is_unique(call_id: str) -> bool:
 
 
 class Calls:
-    __slots__ = ("_by_id", "size")
+    __slots__ = ("_by_id", "new_ids", "size")
 
     def __init__(self) -> None:
         self._by_id: dict[str, Asked] = {}
         self.size = 0
+        self.new_ids: list[str] = []  # for other traces to find the run by
 
     def ask(self, call: Call, agent: "Agent", model: Observation) -> Asked:
+        known = self._by_id.get(call.id)
+        if known is not None and known.answered_by and model.start_ns < known.model_start_ns:
+            return known  # This span is late: a later one's history has told of the call.
+        if is_unique(call.id):
+            self.new_ids.append(call.id)
         arguments = None if call.arguments is None else canonical(call.arguments)
         if arguments is not None:
             # The copy frees the spare room that the JSON writer leaves in its buffer.

@@ -27,11 +27,16 @@ def actor(
     name = span.agent or place.name
     latest = span.latest
     opens = latest is not None and latest.is_opening
+    was_unnamed = state.control.holder is not None and not state.control.holder.name
     found = agents.find(name, place)
+    if was_unnamed and found is state.control.holder:
+        state.control.name = name
     if found is not None and opens and not place.span_id and found.has_open_call:
         # With no ancestors to go by, a fresh request amid an open call is another agent's.
         found, place = None, Place.unseen(span.span_id, found.place)
-    if found is not None and not found.has_yielded:
+    # After a handoff call the sender may still have a closing word.
+    is_closing = state.control.is_announced and found is state.control.holder and not opens
+    if found is not None and (is_closing or not found.has_yielded):
         return found, False
     remembers = latest is not None and not opens
     agent = found or agents.start(name, place, span.start_ns, remembers=remembers)
@@ -49,7 +54,7 @@ def hand_over(
     step.tokens, sender.tokens = sender.tokens, None
     content = StepContent(step, sender.name, request)
     state.add(state.run.conversation, content, excused=sender.did_work)
-    sender.did_work = step.outcome is Outcome.NEWS
+    sender.did_work = state.control.gave_news = step.outcome is Outcome.NEWS
     sender.has_yielded, sender.yielded_ns = True, span.end_ns
     state.control.hops, state.control.is_announced = sender.hops, True
 
@@ -62,12 +67,11 @@ def agent_ended(state: RunState, span: Observation, find: FindSpan) -> None:
         return
     # Its span is all that we have of this agent. Those around it may be just as bare.
     place, unseen = agents.locate(span, find)
+    if control.name is None and unseen:
+        _begin(state, unseen.pop(0), alone=len(unseen) == 0)
     around = [each for each in unseen if each.arguments is not None]
     step = None
     for depth, each in enumerate((*around, span)):
-        if control.name is None and each is not span and len(around) == 1:
-            control.name = each.agent  # the run's own request, which it may well pass on
-            continue
         _, step = _enter(state, each.agent, each.arguments, each, each.start_ns, nested=depth > 0)
     receiver = agents.find(span.agent, place)
     if receiver is not None and step is not None and step.outcome is Outcome.NEWS:
@@ -82,6 +86,14 @@ def restart(state: RunState) -> None:
         state.control.hops = 0
 
 
+def _begin(state: RunState, top: Observation, *, alone: bool) -> None:
+    """The outermost agent has control first. It may well pass its request on word for word."""
+    if alone or top.arguments is None:
+        state.control.name = top.agent
+    else:
+        _enter(state, top.agent, top.arguments, top, top.start_ns, nested=False)
+
+
 def _take_over(
     state: RunState,
     agent: Agent,
@@ -94,7 +106,9 @@ def _take_over(
     control, place = state.control, agent.place
     holder = control.holder
     nearest = unseen.pop() if unseen and unseen[-1].span_id == place.span_id else None
-    for outer in unseen if len(unseen) > 1 or holder is not None else ():
+    if control.name is None and unseen and unseen[0].agent != agent.name:
+        _begin(state, unseen.pop(0), alone=True)
+    for outer in unseen:
         if outer.arguments is not None and outer.agent != agent.name:
             _enter(state, outer.agent, outer.arguments, span, outer.start_ns, nested=False)
     if request is None and nearest is not None and agent.name == place.name:
@@ -105,12 +119,17 @@ def _take_over(
         nested = place.outer is not None and place.outer.span_id == holder.place.span_id
     elif is_new and holder is not None and not agent.last_ns:
         is_late = since_ns - control.active_ns >= NEW_TURN_NS
-        if is_late or agent.name == holder.name == control.name:
+        lead = place.outer
+        if lead is not None and lead.span_id and lead == holder.place.outer and not is_late:
+            if agent.name == holder.name == control.name:  # The lead has called on it again.
+                control.name, control.hops = lead.name, max(0, holder.hops - 1)
+        elif is_late or agent.name == holder.name == control.name:
             restart(state)  # another top-level invocation
     handed, _ = _enter(state, agent.name, request, span, since_ns, nested=nested)
     if handed and agent.last_ns and state.run.progress_ns > agent.yielded_ns:
         state.run.progress(agent.lane, state.run.progress_ns)  # The others have got somewhere.
     agent.hops = control.hops
+    agent.did_work |= control.gave_news and control.holder is not None
     agent.has_yielded = agent.was_idle = False
     return handed
 
@@ -129,11 +148,14 @@ def _enter(
     if control.is_announced:
         control.is_announced, control.name = False, name
         return True, None
-    runs_beside = since_ns < control.active_ns
-    if runs_beside or (name == control.name and not nested):
+    if since_ns < control.active_ns:  # It runs beside the last agent, not after it.
+        control.gave_news = False
+        return False, None
+    if name == control.name and not nested:
         return False, None
     sender, control.name = control.name, name
     if sender is None and request is None:
+        control.gave_news = True
         return True, None
     control.hops += sender is not None
     step = placed(handoff_step(name, request, control.hops), span, since_ns)
@@ -143,8 +165,12 @@ def _enter(
     if request is None and said is not None and said.action is not None:
         words, figures = said.action.words, said.action.figures
         step.action = Action(addressed(name, said.action.digest), words, figures)
-        step.outcome = said.outcome
+        step.outcome = Outcome.CHANGE if said.advanced else said.outcome
+    elif control.holder is not None and control.holder.name == name and step.result is not None:
+        # One worker, task after task: a new word in a long template can be a new task.
+        step.outcome = Outcome.CHANGE
     elif speaker is not None and speaker.was_idle:
         step.outcome = Outcome.STALE  # A new wording does not make up for an idle turn.
     state.add(state.run.conversation, StepContent(step, sender or "", request))
+    control.gave_news = step.outcome is Outcome.NEWS and request is not None
     return True, step

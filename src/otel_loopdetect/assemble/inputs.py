@@ -53,6 +53,10 @@ def take_user_message(
         agent.request, agent.used_tools, message = None, False, None
     if agent.request is None:
         agent.request = digest
+    if is_request and heard is not None and not state.control.gave_news:
+        # The handoff has been judged. A framework's wrapping of it changes at every hop.
+        agent.lane.memory.take(heard)
+        return
     if message is None or heard is None:
         agent.did_work |= run.hear(agent.lane, heard, span.start_ns)
         return

@@ -23,11 +23,17 @@ def model_ended(state: RunState, span: Observation, find: FindSpan) -> None:
     if latest is not None and latest.answers and is_unique(latest.answers[-1].call_id):
         answered = state.calls.get(latest.answers[-1].call_id)
     idle_ns = span.start_ns - state.control.active_ns
-    agent, handed = actor(state, span, find, answered)
+    holder = state.control.holder
+    if twin is not None and holder is not None and holder.model_start_ns == twin.start_ns:
+        agent, handed = holder, False
+    else:
+        agent, handed = actor(state, span, find, answered)
     if latest is not None and latest.answers:
         take_answers(state, agent, span, latest)
     if latest is not None and latest.heard:
-        take_user_message(state, agent, span, latest.text, idle_ns, is_request=handed)
+        take_user_message(
+            state, agent, span, latest.text, idle_ns, is_request=handed and latest.is_opening
+        )
 
     if twin is None:
         state.tally.model_calls += 1
@@ -70,5 +76,7 @@ def _says(state: RunState, agent: Agent, span: Observation, text: str | None) ->
     # A report of real work may well be in the same words as the last.
     content = StepContent(step, agent.name, text)
     state.add(state.run.conversation, content, excused=agent.did_work)
-    agent.message, agent.did_work, agent.was_idle = step, False, not step.advanced
+    agent.was_idle = step.visits > 1 and not agent.used_tools
+    agent.message, agent.did_work = step, False
+    state.control.gave_news = False
     agent.has_yielded, agent.yielded_ns = True, span.end_ns

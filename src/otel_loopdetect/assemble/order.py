@@ -8,6 +8,7 @@ from otel_loopdetect.dialects.observation import Observation
 Traces = dict[str, dict[str, Observation]]
 
 _MAX_DEPTH = 64
+_NEVER = 1 << 64  # An export can hold spans that are still open.
 
 
 def by_trace(spans: Sequence[Observation]) -> Traces:
@@ -30,7 +31,7 @@ def in_end_order(spans: Sequence[Observation], traces: Traces) -> list[Observati
     return sorted(
         spans,
         key=lambda span: (
-            span.end_ns,
+            span.end_ns or _NEVER,
             -depth(span) if ends[span.trace_id, span.end_ns] > 1 else 0,
             span.start_ns,
             span.span_id,

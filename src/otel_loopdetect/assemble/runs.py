@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from otel_loopdetect.assemble.calls import is_unique
 from otel_loopdetect.assemble.state import RunState
 from otel_loopdetect.core.config import Limits
+from otel_loopdetect.core.finding import Finding
 from otel_loopdetect.core.recent import RecentSet
 from otel_loopdetect.core.step import SECOND
 from otel_loopdetect.dialects.observation import Observation, Role
@@ -27,7 +28,7 @@ class TrackedRun:
     last_ns: int = 0
     size: int = 0
     is_marked: bool = False  # by a detector earlier in the pipeline
-    announced: dict[str, str] = field(default_factory=dict)  # each finding's severity, by its id
+    announced: dict[str, Finding] = field(default_factory=dict)
 
     @property
     def has_one_trace(self) -> bool:
@@ -68,9 +69,10 @@ class RunTable:
             self._link(run, f"conversation {span.conversation[:200]}")
         if is_unique(span.response_id):
             self._link(run, f"response {span.response_id}")
-        for call in span.output.calls[:32] if span.output is not None else ():
-            if is_unique(call.id):
-                self._link(run, f"call {call.id}")
+        new_ids = run.state.calls.new_ids
+        for call_id in new_ids[-_KEYS_KEPT // 2 :]:
+            self._link(run, f"call {call_id}")
+        new_ids.clear()
 
     def touch(self, run: TrackedRun, now_ns: int, *, has_ended: bool) -> None:
         self._active.pop(run, None)

@@ -24,6 +24,7 @@ class Control:
     name: str | None = None  # who has control, which may be an agent yet to act
     hops: int = 0
     active_ns: int = 0
+    gave_news: bool = False  # the last handoff asked for something new
     is_announced: bool = False  # a call has named the next agent: its arrival is no second hop
 
     def acts(self, agent: Agent, now_ns: int) -> None:

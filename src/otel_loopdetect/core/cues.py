@@ -34,10 +34,10 @@ _DONE_WORDS = frozenset(
     b"queued scheduled submitted accepted recorded written applied moved stored posted".split()
 )
 _TROUBLE_WORDS = frozenset(b"error errors fail failed failing failure failures not".split())
-_NOTHING_WORDS = frozenset(b"no nothing 0 none empty zero".split())
+_NOTHING_WORDS = frozenset(b"no nothing 0 zero not couldn".split())
 _NOTHING = re.compile(
     rb"\b(?:no|0|zero)\s+(?:\w+\s+){0,2}(?:results?|match\w*|hits?|found|records?|rows?)\b"
-    rb"|\bnothing\s+(?:found|match)"
+    rb"|\bnothing\s+(?:found|match)|\bnot\s+found|\bcould(?:\s+not|n.t)\s+find"
 )
 _PENDING_WORDS = frozenset(
     b"pending running queued processing waiting progress provisioning starting building "
@@ -60,6 +60,12 @@ def says_failed(text: bytes, words: Sequence[bytes]) -> bool:
     if _EXIT_ZERO.search(head):
         return False
     return _FAILURE.search(_DENIED_FAILURE.sub(b"", head)) is not None
+
+
+def exception_name(words: Sequence[bytes]) -> int:
+    """Tracebacks share most of their words. The last exception named tells them apart."""
+    named = (word for word in reversed(words[-200:]) if word.endswith((b"error", b"exception")))
+    return hash(next((word for word in named if word not in (b"error", b"exception")), b""))
 
 
 def says_nothing_found(text: bytes, tokens: Sequence[bytes]) -> bool:

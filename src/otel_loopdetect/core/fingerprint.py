@@ -48,10 +48,10 @@ class Result:
     is_timed: bool
     unsketched: int  # the digest of what a long value has beyond the sketch, 0 for none
     failed: bool
+    exception: int  # a digest of its name, 0 for none
     empty: bool
     pending: bool
     confirms: bool
-    measures_progress: bool
 
 
 def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) -> Action | None:
@@ -100,7 +100,8 @@ def result_of(value: Any) -> Result | None:
     content = text.translate(None, _WHITE_SPACE)
     if figures and max(map(len, figures)) >= _RANDOM_LENGTH:
         long = {each for each in figures if len(each) >= _RANDOM_LENGTH}
-        if ids := set(filter(volatile.looks_random, long)):
+        ids = set(filter(volatile.looks_random, long))
+        if 0 < len(ids) <= volatile.RECEIPT_IDS:
             figures = list(filterfalse(ids.__contains__, figures))
             stamps += ids
             content = b"".join(filterfalse(ids.__contains__, found))
@@ -117,10 +118,10 @@ def result_of(value: Any) -> Result | None:
         bool(durations),
         unsketched,
         cues.says_failed(text, words),
+        cues.exception_name(words) if b"error" in text or b"exception" in text else 0,
         cues.says_nothing_found(text, found),
         cues.says_pending(text, words),
         cues.says_done(words),
-        b"%" in text or b"progress" in text or b"percent" in text,
     )
 
 

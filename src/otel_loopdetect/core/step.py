@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from otel_loopdetect.core.fingerprint import Action, Result, words_of
+from otel_loopdetect.core.fingerprint import Action, Result
 
 NO_WORDS: frozenset[int] = frozenset()
 SECOND = 1_000_000_000
@@ -57,7 +57,8 @@ class Step:
     answer: int | None = None  # the result's digest
     gist: frozenset[int] = NO_WORDS  # a short result's words, less those that echo the action
     numbers: int = 0  # a digest of the result's figures
-    order: int = 0
+    order: int = 0  # a digest of its words and figures as they stand
+    exception: int = 0  # a digest of the name of the exception that it ends with
     gain: float = 0.0  # how many fruitless attempts this step excuses
     novelty: float | None = None  # the share of the content that was new
     substantial: bool = False  # more than an acknowledgement
@@ -72,8 +73,8 @@ class Step:
     loop_id: str = ""  # of the finding that the step belongs to
 
     @property
-    def name_words(self) -> frozenset[int]:
-        return words_of(self.name)
+    def waits(self) -> bool:
+        return self.action is not None and self.action.waits
 
     @property
     def is_declared(self) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 
 import orjson
 
+_MAX_PARSED_LENGTH = 256 * 1024
+_MAX_PARSED_ITEMS = 100_000
 _CANONICAL = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
 
 
@@ -13,6 +15,10 @@ def parsed(value: Any) -> Any:
     """The object, array or string that JSON text holds. Any other value is returned as it is."""
     if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "[", '"'):
         return value
+    if len(value) > _MAX_PARSED_LENGTH and value.count(",") > _MAX_PARSED_ITEMS:
+        return (
+            value  # As objects it would take a hundred times the memory. As text it still hashes.
+        )
     try:
         return orjson.loads(value)
     except orjson.JSONDecodeError:

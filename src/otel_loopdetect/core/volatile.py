@@ -10,6 +10,8 @@ _ARGUMENT_KEYS = frozenset(
 _CLOCK_KEYS = frozenset(("timestamp", "ts", "requestedat", "sentat"))
 _WALL_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|1\d{9}")
 _MAX_DEPTH = 8
+# A receipt has an id or two. A result with more is a list of things, and the ids are its content.
+RECEIPT_IDS = 4
 # Walking the arguments is slow in Python, so it is done only where such a key may be.
 MAY_HOLD_VOLATILE_KEY = re.compile(rb'(?:id|key|nonce|stamp|ts|at)":')
 
@@ -68,7 +70,7 @@ def _is_volatile(key: str, value: object) -> bool:
 def take_stamps(text: bytes) -> tuple[bytes, list[bytes], list[bytes]]:
     """The text without its clocks, countdowns, UUIDs and durations; those; and the durations."""
     stamps: list[bytes] = []
-    if _UUID_TAIL.search(text):
+    if 0 < len(set(_UUID_TAIL.findall(text))) <= RECEIPT_IDS:
         stamps += _UUID.findall(text)
         text = _UUID.sub(b" ", text)
     if found := _STAMP.findall(text):

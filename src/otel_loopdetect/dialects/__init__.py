@@ -4,12 +4,20 @@ from otel_loopdetect import schema
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.span import SpanRecord
 from otel_loopdetect.core.values import as_text
-from otel_loopdetect.dialects import adk, custom, genai, openinference, openllmetry, vercel
+from otel_loopdetect.dialects import (
+    adk,
+    custom,
+    genai,
+    langfuse,
+    openinference,
+    openllmetry,
+    vercel,
+)
 from otel_loopdetect.dialects.messages import first
 from otel_loopdetect.dialects.observation import Observation, Role, blank
 
 # The first to recognise a span reads it, so those that extend the GenAI keys come before them.
-_DIALECTS = (openinference, openllmetry, vercel, adk, genai)
+_DIALECTS = (openinference, openllmetry, vercel, adk, langfuse, genai)
 _NAME_LENGTH = 200
 _CONVERSATION_KEYS = (
     "gen_ai.conversation.id",

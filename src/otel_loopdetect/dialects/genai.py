@@ -14,6 +14,7 @@ MARKERS = (
     "gen_ai.operation.name",
     "gen_ai.tool.name",
     "gen_ai.system",
+    "pydantic_ai.all_messages",
     "gen_ai.input.messages",
     "gen_ai.output.messages",
 )
@@ -27,6 +28,8 @@ _OUTPUT = "gen_ai.output.messages"
 def read(span: SpanRecord) -> Observation | None:
     attributes = span.attributes
     operation = as_text(attributes.get("gen_ai.operation.name"))
+    if not operation and (not span.end_ns or "pydantic_ai.all_messages" in attributes):
+        operation = _implied_operation(span)
     if operation == "execute_tool" or (not operation and "gen_ai.tool.name" in attributes):
         observation = _tool(span)
     elif operation in _MODEL_OPERATIONS or (not operation and _is_unnamed_model_call(attributes)):
@@ -39,6 +42,14 @@ def read(span: SpanRecord) -> Observation | None:
         return None
     observation.agent = as_text(attributes.get("gen_ai.agent.name"))
     return observation
+
+
+def _implied_operation(span: SpanRecord) -> str:
+    """An open span may have only its name so far. Pydantic AI 1 names no operation on an agent."""
+    if "pydantic_ai.all_messages" in span.attributes:
+        return "invoke_agent"
+    word = span.name.partition(" ")[0]
+    return word if word in ("invoke_agent", "execute_tool") else ""
 
 
 def _is_unnamed_model_call(attributes: Attributes) -> bool:

@@ -26,7 +26,7 @@ def messages_in(value: Any) -> Iterator[Message]:
         value = yield from _last_messages(value)
     data = parsed(value)
     if isinstance(data, Mapping):
-        data = first(data, "messages", "input", "contents", "prompt")
+        data = first(data, "messages", "input", "contents", "prompt", "prompts")
     if isinstance(data, str):
         is_cut_short = data is value and data.startswith(("[", "{"))
         yield Message("user", None if is_cut_short else captured(data))

@@ -26,6 +26,7 @@ _ANSWER_TYPES = frozenset(
 )
 _TEXT_TYPES = frozenset(("text", "input_text", "output_text"))
 _THOUGHT_TYPES = frozenset(("reasoning", "thinking", "redacted_thinking"))
+_MESSAGE_KEYS = frozenset(("role", "content", "parts", "message", "output", "kwargs", "data"))
 _NESTED_CALL_KEYS = ("toolUse", "function_call", "functionCall")
 _NESTED_ANSWER_KEYS = ("toolResult", "function_response", "functionResponse")
 
@@ -45,6 +46,9 @@ def message_in(item: Any) -> Message:
             return Message("tool", answers=[_answer_in(item)])
     role = _ROLES.get(str(item.get("role") or item.get("type")), "system")
     content = item.get("parts", item.get("content"))
+    extra = item.get("additional_kwargs")  # where LangChain keeps a provider's own keys
+    if isinstance(extra, Mapping) and extra:
+        item = {**extra, **{key: value for key, value in item.items() if value}}
     message = _from_parts(role, content if isinstance(content, list | tuple) else [content])
     if role == "tool" and not message.answers:
         call_id = as_text(item.get("tool_call_id"))
@@ -68,6 +72,9 @@ def output_in(value: Any) -> Message | None:
         choices = first(data, "choices", "generations", "candidates")
         while isinstance(choices, list) and choices:
             data = choices = choices[0]
+    if isinstance(data, Mapping) and not data.keys() & _MESSAGE_KEYS:
+        # a text completion, or structured output
+        return Message("assistant", as_text(data.get("text", data)))
     if isinstance(data, Mapping):
         inner = data.get("output", data.get("content"))
         is_wrapper = "role" not in data and isinstance(inner, list | Mapping)

@@ -31,13 +31,18 @@ def read(span: SpanRecord) -> Observation | None:
     elif kind == "LLM":
         observation = _model(span)
     elif span.name == _found(_LANGCHAIN_AGENT, metadata) or (
-        kind == "AGENT" and '"langgraph_node"' not in metadata
+        kind == "AGENT" and '"langgraph_node"' not in metadata and not _is_workflow(span)
     ):
         return _agent(span)
     else:
         return blank(span)
     observation.agent = _found(_LANGCHAIN_AGENT, metadata)
     return observation
+
+
+def _is_workflow(span: SpanRecord) -> bool:
+    """The Agents SDK's outermost span is of kind AGENT, and is no agent."""
+    return span.scope.endswith("openai_agents") and "agent.name" not in span.attributes
 
 
 def _found(pattern: re.Pattern[str], text: str) -> str:

@@ -1,13 +1,30 @@
 """Decide whether a step brought anything: the judgement that every rule builds on."""
 
-from otel_loopdetect.core.fingerprint import Action, Result
-from otel_loopdetect.core.step import NO_WORDS, Outcome, Step
-from otel_loopdetect.core.tune import T
-from otel_loopdetect.core.words import jaccard
+from collections.abc import Sequence
+
+from otel_loopdetect.core.fingerprint import Action, Result, words_of
+from otel_loopdetect.core.step import NO_WORDS, Outcome, Step, StepKind
+from otel_loopdetect.engine.batches import Precedents
 from otel_loopdetect.engine.memory import Memory, Novelty
 
-_GIST_WORDS = 256
-_RELATED_CALLS = 5
+# Lengths, in words.
+_ACKNOWLEDGEMENT = 16
+_STATUS = 30  # in a text this short, any change counts
+_RECEIPT = 60
+_GIST = 256
+
+# Shares of a text's word pairs that are new.
+_NEWS = 0.2  # with a new word among them
+_NEWS_IN_KNOWN_WORDS = 0.4
+_NEW_ERROR = 0.3
+_NEW_SPEECH = 0.35
+_FULL_GAIN = 0.5
+
+_FEW_PAIRS = 6
+_A_PARAGRAPH = 30  # this many new pairs are news in a text of any length
+_FIGURES_PER_WORD = 0.15  # a table rather than a text
+_NEW_SPOKEN_WORDS = 0.15
+_NEW_SUBJECT = 0.6
 
 
 def describe(step: Step, result: Result) -> None:
@@ -20,69 +37,91 @@ def describe(step: Step, result: Result) -> None:
     step.failed |= result.failed
     step.empty = result.empty
     step.pending = result.pending and not step.failed
-    step.substantial = len(own) + len(figures) > T.ack and not result.confirms
-    step.gist = own if len(own) <= _GIST_WORDS else own.intersection(result.words[-_GIST_WORDS:])
-    step.numbers, step.order = result.numbers, result.order
+    step.substantial = len(own) + len(figures) > _ACKNOWLEDGEMENT and not result.confirms
+    step.gist = own if len(own) <= _GIST else own.intersection(result.words[-_GIST:])
+    step.numbers, step.order, step.exception = result.numbers, result.order, result.exception
 
 
-def speech(text: Result, memory: Memory) -> tuple[Outcome, float]:
-    """For a message or a request. Rephrasing makes new pairs, so it takes new words as well."""
+def speech(step: Step, text: Result, memory: Memory) -> Outcome:
+    """For a message or a request. Rephrasing makes new pairs, so news takes new words as well.
+
+    The step comes with a presumption: CHANGE if any new wording is likely a new task, STALE if
+    it follows an idle turn.
+    """
     new = memory.take(text)
-    words = new.words / max(1, len(text.vocabulary))
-    is_news = (
-        (new.figures and (len(text.words) <= T.short or new.figures >= 3))
-        or (new.share >= T.mshare and words >= T.mwords)
-        or new.words >= T.mcount
-        or (text.unsketched and new.pairs)
-    )
-    return Outcome.NEWS if is_news else Outcome.STALE, new.share
+    step.novelty = new.share
+    is_first = step.kind is StepKind.HANDOFF and memory.is_first_hearing(text)
+    if (is_first and step.outcome is Outcome.CHANGE) or (text.unsketched and new.pairs):
+        return Outcome.NEWS
+    if new.figures >= (1 if len(text.words) <= _STATUS else 3) or new.words >= _A_PARAGRAPH * 2 / 3:
+        return Outcome.NEWS
+    # After an idle turn, only a change of subject is news.
+    least = _NEW_SUBJECT if step.outcome is Outcome.STALE else _NEW_SPOKEN_WORDS
+    is_news = new.share >= _NEW_SPEECH and new.words >= max(1, least * len(text.vocabulary))
+    return Outcome.NEWS if is_news else Outcome.STALE
 
 
 def exchange(step: Step, heard: Result, memory: Memory) -> Outcome:
-    """For a user-role message that follows the model's. The step holds the model's outcome."""
+    """For a user-role message after the model's. The step is a CHANGE if that one was news."""
     new = memory.take(heard)
     step.novelty = new.share
-    if memory.is_first_hearing(heard) and (not step.failed or new.share >= T.fshare):
+    if memory.is_first_hearing(heard) and (not step.failed or new.share >= _NEW_ERROR):
         return Outcome.NEWS
     return Outcome.CHANGE if step.outcome is Outcome.CHANGE and not step.failed else Outcome.STALE
 
 
-def call(step: Step, result: Result, memory: Memory, earlier: list[Step]) -> Outcome:
-    """For an attempt that the lane has not made before."""
+def call(step: Step, result: Result, memory: Memory, earlier: Sequence[Step]) -> Outcome:
+    """For a call that has not had this answer before."""
     action = step.action
-    new = memory.take(result, NO_WORDS if action is None else action.words | step.name_words)
+    new = memory.take(result, NO_WORDS if action is None else action.words | words_of(step.name))
     step.novelty = new.share
     if not step.failed and (
-        (new.words and new.share >= T.share) or (new.share >= T.share2 and new.pairs >= T.pairs2)
+        (new.share >= _NEWS and new.words)
+        or (new.share >= _NEWS_IN_KNOWN_WORDS and new.pairs >= _FEW_PAIRS)
     ):
         return Outcome.NEWS
     if action is None:
         if step.failed:
             return _failure(new)
         return Outcome.NEWS if new.figures or new.words else Outcome.UNKNOWN
-    same, related = _related(step, action, earlier)
-    item = NO_WORDS if same else _next_item(action, related, memory, new)
+    before = Precedents(step, action, earlier)
+    item = before.next_item(memory, new)
     names_item = not (item.isdisjoint(result.vocabulary) and item.isdisjoint(result.figures))
     if step.failed:
         # An error about this one item says nothing against the next.
         return Outcome.CHANGE if names_item or (item and result.empty) else _failure(new)
     if result.unsketched and all(step.answer != each.answer for each in earlier):
         return Outcome.NEWS
-    if same is not None:
-        return _changed_answer(step, same, result, new)
-    if _brings_data(action, result, related, new) or (item and _differs(result, new)):
+    if before.same_call is not None:
+        return _changed_answer(step, before.same_call, result, new)
+    # For the next item, even ids and durations are what was asked for.
+    if item and (new.words or new.figures or result.stamps or result.is_timed):
+        return Outcome.NEWS
+    if _brings_data(result, before, new):
         return Outcome.NEWS
     if step.substantial and not step.empty:
-        is_listed = bool(item) and item.isdisjoint(action.figures)
-        is_receipt = (is_listed or (names_item and len(item) == 1)) and len(
-            result.words
-        ) <= T.receipt
+        is_receipt = _is_receipt(action, item, names_item) and len(result.words) <= _RECEIPT
         return Outcome.CHANGE if is_receipt else Outcome.STALE
-    return Outcome.CHANGE if item or not _is_a_variant(step, action, related) else Outcome.STALE
+    return Outcome.CHANGE if item or not before.is_reworded(step.empty) else Outcome.STALE
+
+
+def gain(step: Step, *, is_first_try: bool) -> float:
+    """How many fruitless attempts the step excuses."""
+    if step.outcome is Outcome.NEWS:
+        if step.failed:
+            return 0.0
+        is_partly_known = step.substantial and 0 < (step.novelty or 0) < _FULL_GAIN
+        return 0.5 if is_partly_known else 1.0
+    # An edit that differs from the last by one sign is still another edit.
+    is_acknowledged = step.answer is not None and not (
+        step.substantial or step.failed or step.empty
+    )
+    may_have_changed = is_first_try and is_acknowledged and not step.waits
+    return float(step.advanced or may_have_changed)
 
 
 def _failure(new: Novelty) -> Outcome:
-    return Outcome.NEWS if new.words and new.share >= T.fshare else Outcome.STALE
+    return Outcome.NEWS if new.words and new.share >= _NEW_ERROR else Outcome.STALE
 
 
 def _changed_answer(step: Step, last: Step, result: Result, new: Novelty) -> Outcome:
@@ -90,84 +129,27 @@ def _changed_answer(step: Step, last: Step, result: Result, new: Novelty) -> Out
     if step.gist == last.gist:
         is_reordered = step.numbers == last.numbers and step.order != last.order
         return Outcome.STALE if is_reordered else Outcome.NEWS
-    if len(result.words) <= T.short or step.pending or last.pending:
+    if len(result.words) <= _STATUS or step.pending or last.pending:
         return Outcome.NEWS
-    if (new.figures or new.words) and (
-        step.gist > last.gist or result.measures_progress and not T.nopct
-    ):
-        return Outcome.NEWS
+    if (new.figures or new.words) and step.gist > last.gist:
+        return Outcome.NEWS  # It grows, as a log does.
     step.drifting = True
     return Outcome.STALE
 
 
-def _brings_data(action: Action, result: Result, related: list[Action], new: Novelty) -> bool:
+def _brings_data(result: Result, before: Precedents, new: Novelty) -> bool:
     """A new call's answer is mostly in known words, but has something of its own."""
-    if new.words and new.pairs >= T.pairs:
+    if new.words and (new.pairs >= _A_PARAGRAPH or len(result.words) <= _STATUS):
         return True
-    if not new.figures and not new.words:
+    if not new.figures:
         return False
-    if len(result.words) <= T.short or new.figures >= T.figs * len(result.words):
+    if len(result.words) <= _STATUS or new.figures >= _FIGURES_PER_WORD * len(result.words):
         return True
-    return any(action.words - action.figures == each.words - each.figures for each in related[:1])
+    # A reworded search changes its scores. Another account, or another setting, changes its data.
+    return before.changes_one_value()
 
 
-def _differs(result: Result, new: Novelty) -> bool:
-    """For the next item, even ids and durations are what was asked for."""
-    return bool(new.words or new.figures or result.stamps or result.is_timed)
-
-
-def _is_a_variant(step: Step, action: Action, related: list[Action]) -> bool:
-    """The call says again what an earlier one said, rather than naming something else."""
-    if any(_only_adds(action, each) for each in related):
-        return True
-    if not step.empty or not related:
-        return False
-    if action.pages and action.words - action.figures == related[0].words - related[0].figures:
-        return True
-    return (
-        not _fills_same_slot(action, related) and jaccard(action.words, related[0].words) >= T.form
-    )
-
-
-def _related(step: Step, action: Action, earlier: list[Step]) -> tuple[Step | None, list[Action]]:
-    """The last identical call; and of the same tool's last calls, the most alike first."""
-    related: list[Action] = []
-    for each in reversed(earlier):
-        if each.name == step.name and each.action is not None and each.kind is step.kind:
-            if each.action.digest == action.digest:
-                return each, []
-            if len(related) < _RELATED_CALLS:
-                related.append(each.action)
-    return None, sorted(related, key=lambda each: -jaccard(each.words, action.words))
-
-
-def _next_item(
-    action: Action, related: list[Action], memory: Memory, new: Novelty
-) -> frozenset[int]:
-    """The words that name the call's item, if it is working down a list or counting up ids."""
-    if (
-        len(related) < T.minrel
-        or not _swaps(action, related[0])
-        or not _fills_same_slot(action, related)
-    ):
-        return NO_WORDS
-    item = action.words.difference(*(each.words for each in related))
-    if item <= action.figures:
-        return NO_WORDS if action.pages else item
-    return item if memory.knows(item) and item.isdisjoint(new.unseen) else NO_WORDS
-
-
-def _swaps(action: Action, last: Action) -> bool:
-    return not action.words <= last.words and not last.words <= action.words
-
-
-def _only_adds(action: Action, last: Action) -> bool:
-    return not _swaps(action, last) and jaccard(action.words, last.words) >= T.adds
-
-
-def _fills_same_slot(action: Action, related: list[Action]) -> bool:
-    """A batch keeps its template and changes the item. Rewording changes a different part."""
-    if len(related) < 2:
-        return True
-    kept, kept_before = action.words & related[0].words, related[0].words & related[1].words
-    return not kept or jaccard(kept, kept_before) >= T.slot
+def _is_receipt(action: Action, item: frozenset[int], names_item: bool) -> bool:
+    """One answer for every item is in order for listed things, or when it names each one."""
+    is_listed = bool(item) and item.isdisjoint(action.figures)
+    return is_listed or (names_item and len(item) == 1)

@@ -16,11 +16,9 @@ _ATTEMPTS_KEPT = 256
 
 
 class Episode:
-    def __init__(self, evidence: Evidence, recent: Sequence[Step], id: str = "") -> None:
+    def __init__(self, evidence: Evidence, recent: Sequence[Step]) -> None:
         latest = evidence.steps[-1]
-        self.id = id or xxh3_64_hexdigest(
-            f"{latest.trace_id}{latest.span_id}{evidence.kind}".encode()
-        )
+        self.id = xxh3_64_hexdigest(f"{latest.trace_id}{latest.span_id}{evidence.kind}".encode())
         self._counted_tokens = 0
         self.restate(evidence, recent)
 
@@ -44,16 +42,20 @@ class Episode:
             step.action.digest for step in evidence.steps[-_ATTEMPTS_KEPT:] if step.action
         )
         self._novelty = _window_novelty(recent)
-        is_round = evidence.period is not None and len(evidence.steps) > evidence.count
-        self._round_opener = first.attempt if is_round else None
-        if evidence.kind == "delegation" and evidence.count < len(evidence.steps):
-            self._round_opener = first.attempt
+        opener = evidence.round_opener
+        self._round_opener = None if opener is None else opener.attempt
         first_round = set()
         for step in evidence.steps if evidence.kind != "hop_ceiling" else ():
             if self._round_opener is not None and step.attempt not in first_round:
                 first_round.add(step.attempt)
             elif step.turn != first.turn:
                 self._waste(step)
+
+    def resembles(self, finding: Finding) -> bool:
+        kinds = (self.kind, finding.kind)
+        if "hop_ceiling" in kinds:
+            return self.kind == finding.kind
+        return "delegation" in kinds or not set(self._names).isdisjoint(finding.name.split(", "))
 
     def includes(self, step: Step) -> bool:
         return step.outcome is Outcome.STALE or step.is_declared or step.attempt in self._attempts

@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.finding import KINDS
-from otel_loopdetect.core.fingerprint import Action
+from otel_loopdetect.core.fingerprint import Action, Result
 from otel_loopdetect.core.recent import RecentSet, put
 from otel_loopdetect.core.step import Outcome, Step, StepKind
-from otel_loopdetect.core.tune import T
 from otel_loopdetect.engine import appraisal
 from otel_loopdetect.engine.memory import Memory
 from otel_loopdetect.rules.evidence import Window
 
 _WINDOW = 40
-_MAX_WINDOW = 2000
+_MAX_WINDOW = 256
 _VISITS_KEPT = 512
 _LANE_BYTES = 2000
 _STEP_BYTES = 1100
@@ -77,49 +76,17 @@ class Lane:
         """An excused step follows real work, so it advances the run whatever it says."""
         self._place(step)
         result, step.result = step.result, None
-        if result is not None:
+        is_speech = step.kind in (StepKind.MESSAGE, StepKind.HANDOFF)
+        if result is not None and not is_speech:
             appraisal.describe(step, result)
         if step.action is not None:
             digest = step.action.digest
             step.attempt = digest if self._literal else (digest, step.answer)
         visit = self._visited.get(step.attempt)
-        if step.kind in (StepKind.MESSAGE, StepKind.HANDOFF):
+        if is_speech:
             self._appraise_speech(step, result, excused)
-        elif result is None:
-            is_retry = step.failed and (visit is not None or step.action is None)
-            step.outcome = Outcome.STALE if is_retry else Outcome.UNKNOWN
-            step.advanced = visit is None and not step.failed
         else:
-            if step.kind is StepKind.EXCHANGE:
-                step.outcome = appraisal.exchange(step, result, self.memory)
-            elif visit is not None and not self._literal:
-                step.outcome, step.novelty = Outcome.STALE, 0.0
-                step.drifting = self._drains(step, result)
-            else:
-                step.outcome = appraisal.call(step, result, self.memory, self.steps)
-            step.advanced = step.outcome is not Outcome.STALE or excused
-            if step.action is not None and step.action.waits and step.outcome is Outcome.CHANGE:
-                step.outcome, step.advanced = Outcome.STALE, False
-        step.gain = float(step.advanced)
-        if step.kind is StepKind.HANDOFF and step.outcome is Outcome.UNKNOWN and step.implied:
-            step.advanced, step.gain = False, 0.0
-        elif (
-            step.kind is StepKind.CALL
-            and visit is None
-            and step.answer is not None
-            and not (
-                step.substantial or step.failed or step.empty or (step.action and step.action.waits)
-            )
-        ):
-            step.gain = 1.0
-        elif step.outcome is Outcome.NEWS and step.failed:
-            step.gain = T.failgain
-        elif (
-            step.outcome is Outcome.NEWS
-            and step.substantial
-            and T.share * 0 < (step.novelty or 0) < T.weak
-        ):
-            step.gain = T.weakgain
+            self._appraise_call(step, result, excused, is_first_try=visit is None)
         self._apply_declarations(step)
         if step.advanced:
             self._progress_at = step.index
@@ -175,20 +142,43 @@ class Lane:
         step.turn = last.turn if together else last.turn + 1
         step.idle_ns = max(0, step.start_ns - last.end_ns - step.model_ns)
 
-    def _appraise_speech(self, step: Step, text, excused: bool) -> None:
-        step.failed = step.pending = False  # An agent may speak of an error without having one.
+    def _appraise_speech(self, step: Step, text: Result | None, excused: bool) -> None:
         if text is not None:
-            outcome, step.novelty = appraisal.speech(text, self.memory)
-            step.substantial = len(text.words) >= _SHORT_MESSAGE
-            if step.outcome is Outcome.UNKNOWN:
-                step.outcome = outcome
+            step.outcome = appraisal.speech(step, text, self.memory)
+            step.answer, step.substantial = text.digest, len(text.words) >= _SHORT_MESSAGE
         if excused and step.outcome is not Outcome.NEWS:
             step.outcome = Outcome.CHANGE
-        step.advanced = step.outcome is not Outcome.STALE
+        is_bare_hop = step.implied and step.outcome is Outcome.UNKNOWN
+        step.advanced = step.outcome is not Outcome.STALE and not is_bare_hop
+        step.gain = float(step.advanced)
 
-    def _drains(self, step: Step, result) -> bool:
-        """A call with no arguments that gives a fresh id each time may be working off a queue."""
-        return bool(result.stamps) and step.action is not None and not step.action.words
+    def _appraise_call(
+        self, step: Step, result: Result | None, excused: bool, *, is_first_try: bool
+    ) -> None:
+        if result is None:
+            is_retry = step.failed and (not is_first_try or step.action is None)
+            step.outcome = Outcome.STALE if is_retry else Outcome.UNKNOWN
+            step.advanced = is_first_try and not step.failed
+        else:
+            if step.kind is StepKind.EXCHANGE:
+                step.outcome = appraisal.exchange(step, result, self.memory)
+            elif is_first_try or not self._has_had(step):
+                step.outcome = appraisal.call(step, result, self.memory, self.steps)
+            else:
+                step.outcome, step.novelty = Outcome.STALE, 0.0
+                # A call with no arguments that gets a fresh id may be working off a queue.
+                step.drifting = bool(result.stamps) and not (step.action and step.action.words)
+            if step.waits and step.outcome is Outcome.CHANGE:
+                step.outcome = Outcome.STALE  # A longer sleep is no new approach.
+            step.advanced = step.outcome is not Outcome.STALE
+        step.advanced |= excused
+        step.gain = appraisal.gain(step, is_first_try=is_first_try and step.kind is StepKind.CALL)
+
+    def _has_had(self, step: Step) -> bool:
+        """Whether a repeated attempt had this answer before. Literal attempts leave answers out."""
+        return not self._literal or any(
+            (old.attempt, old.answer) == (step.attempt, step.answer) for old in reversed(self.steps)
+        )
 
     def _apply_declarations(self, step: Step) -> None:
         if step.state is not None:

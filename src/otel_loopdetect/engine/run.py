@@ -4,14 +4,15 @@ Each agent's tool calls have a lane of their own. What agents say and hand to ea
 one more lane, the conversation, so that a loop between agents is seen whole.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from otel_loopdetect import rules
 from otel_loopdetect.core.config import Config
+from otel_loopdetect.core.finding import Finding
 from otel_loopdetect.core.fingerprint import Action, Result
 from otel_loopdetect.core.recent import RecentSet, put
-from otel_loopdetect.core.step import Outcome, Step
+from otel_loopdetect.core.step import Outcome, Step, StepKind
 from otel_loopdetect.engine.episode import Episode
 from otel_loopdetect.engine.lane import Lane, window_size
 from otel_loopdetect.rules.evidence import Evidence, Window
@@ -38,7 +39,7 @@ class Run:
         "_ceiling",
         "_config",
         "_episodes",
-        "_ids",
+        "_known",
         "_open",
         "advances",
         "conversation",
@@ -46,10 +47,13 @@ class Run:
     )
 
     def __init__(
-        self, config: Config, capacity: int | None = None, ids: Sequence[str] = ()
+        self,
+        config: Config,
+        capacity: int | None = None,
+        known: Mapping[str, Finding] | None = None,
     ) -> None:
-        """`ids` are given to the first findings, for a run that is judged a second time."""
-        self._ids = iter(ids)
+        """`known` has the findings already made of a run whose spans come out of order."""
+        self._known = known
         self._config = config
         self._capacity = capacity or window_size(config)
         self._episodes: dict[str, tuple[Episode, Lane]] = {}  # each with the lane that opened it
@@ -112,8 +116,7 @@ class Run:
             self._open.pop(lane, None)
             if lane is self.conversation:
                 self.progress_ns = step.end_ns
-            elif step.attempt is None or step.is_declared or step.attempt not in self._attempts:
-                # An agent that starts afresh and does it all again gets the run nowhere.
+            elif self._is_new_to_the_run(step):
                 self._attempts.update((step.attempt,))
                 self.conversation.progress()
                 self._open.pop(self.conversation, None)
@@ -140,6 +143,12 @@ class Run:
         loops = [each for each in self._open.values() if each.severity == "loop"]
         return max(loops, key=lambda each: each.last_ns, default=None)
 
+    def _is_new_to_the_run(self, step: Step) -> bool:
+        if step.kind is StepKind.EXCHANGE:
+            return step.outcome is Outcome.NEWS
+        # An agent that starts afresh and does it all again gets the run nowhere.
+        return step.attempt is None or step.is_declared or step.attempt not in self._attempts
+
     def _arbitrate(self, lane: Lane, window: Window) -> Verdict | None:
         step = window.latest
         episode = self._open.get(lane)
@@ -150,7 +159,7 @@ class Run:
             return None
         episode = self._continued(lane, evidence) or episode
         if episode is None:
-            episode = Episode(evidence, window.steps, next(self._ids, ""))
+            episode = self._open_episode(evidence, window)
         elif episode.severity == "warning" and not evidence.doubtful:
             episode.restate(evidence, window.steps)
         else:
@@ -161,6 +170,21 @@ class Run:
         for member in evidence.steps:
             member.loop_id = episode.id
         return Verdict(episode, is_new=True)
+
+    def _open_episode(self, evidence: Evidence, window: Window) -> Episode:
+        episode = Episode(evidence, window.steps)
+        if self._known is not None:
+            # With steps missing, one loop can show as several, or as another kind.
+            same = (
+                each
+                for each in (*self._known.values(), *self._findings())
+                if episode.resembles(each)
+            )
+            episode.id = next((each.id for each in same), episode.id)
+        return episode
+
+    def _findings(self) -> list[Finding]:
+        return [episode.finding() for episode, _ in self._episodes.values()]
 
     def _extend(self, episode: Episode, lane: Lane, window: Window) -> Verdict:
         _, owner = self._episodes.get(episode.id, (episode, lane))
@@ -186,5 +210,5 @@ class Run:
         if self._ceiling is not None:
             self._ceiling.extend(window.latest, None)
             return Verdict(self._ceiling, is_new=False)
-        self._ceiling = Episode(evidence, window.steps, next(self._ids, ""))
+        self._ceiling = self._open_episode(evidence, window)
         return Verdict(self._ceiling, is_new=True)

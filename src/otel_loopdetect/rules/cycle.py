@@ -4,42 +4,40 @@ from itertools import takewhile
 
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.step import Outcome, StepKind
-from otel_loopdetect.core.tune import T
 from otel_loopdetect.rules.evidence import Evidence, Window, turns
 from otel_loopdetect.rules.waiting import threshold_for
 
-# Retracing this many steps is as telling as a short cycle's third round.
-_LONG_RETRACE = 8
 _ROUNDS = "{name}: the same {period} steps came round {count} times"
 _WANDERING = "{name}: the run went back {count} times to steps that it had already taken"
 
 
 def cycle(window: Window, config: Config) -> Evidence | None:
     latest = window.latest
-    period = latest.period
+    period, retraced = latest.period, latest.periodic_steps
     if period < 2:
         return None
-    recent = window.since_progress if config.progress_aware else window.steps
-    retraced = latest.periodic_steps
-    rounds = retraced // period + 1
-    doubtful = config.progress_aware and latest.outcome is Outcome.UNKNOWN
-    usual = config.cycle.threshold
-    threshold = threshold_for(recent, usual, config)
     steps = window.steps[-(retraced + period) :]
     if len({step.attempt for step in steps if step.kind is not StepKind.HANDOFF}) < 2:
         return None
-    if turns(steps) >= threshold <= rounds:
-        return Evidence("cycle", steps, rounds, threshold, _ROUNDS, doubtful, period)
-    # The first action's third visit comes before the third round ends, and is as much proof.
+    recent = window.since_progress if config.progress_aware else window.steps
+    doubtful = config.progress_aware and latest.outcome is Outcome.UNKNOWN
+    threshold = threshold_for(recent, config.cycle.threshold, config)
+    whole_rounds = retraced // period + 1
+    # A round counts from its first step, where `repeat` would otherwise fire on that step alone.
     begun = (retraced - 1) // period + 2
-    if config.progress_aware and rounds >= 2 and turns(steps) >= threshold <= begun:
-        return Evidence("cycle", steps, begun, threshold, _ROUNDS, doubtful, period)
+    rounds = begun if config.progress_aware and whole_rounds >= 2 else whole_rounds
+    were_asked_together = turns(steps) < len(steps) / period
+    if rounds >= threshold and not were_asked_together:
+        return Evidence(
+            "cycle", steps, rounds, threshold, _ROUNDS, doubtful, period, None, steps[0]
+        )
     if not config.progress_aware:
         return None
-    revisits = list(takewhile(lambda step: step.visits > 1, reversed(recent)))
-    needed = T.retrace * threshold // 3
+    # Retracing many steps of a long round is as telling as a short round's third coming.
+    revisits = list(takewhile(lambda step: step.visits > 1, reversed(recent)))[::-1]
+    needed = 2 * threshold
     if turns(revisits) < needed:
         return None
-    if rounds >= 2:
-        return Evidence("cycle", steps, rounds, 2, _ROUNDS, doubtful, period)
-    return Evidence("cycle", revisits[::-1], turns(revisits), needed, _WANDERING, doubtful, period)
+    if retraced >= needed and period <= len(window.steps) - retraced:
+        return Evidence("cycle", steps, begun, 2, _ROUNDS, doubtful, period, None, steps[0])
+    return Evidence("cycle", revisits, turns(revisits), needed, _WANDERING, doubtful, period)

@@ -1,5 +1,7 @@
 """The same agent is handed the same work again."""
 
+from collections.abc import Sequence
+
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.step import Outcome, Step, StepKind
 from otel_loopdetect.rules.evidence import Evidence, Window, same_attempt, streak, turns
@@ -20,8 +22,7 @@ def delegation(window: Window, config: Config) -> Evidence | None:
         threshold = threshold_for(window.steps, usual, config)
         if latest.kind is StepKind.MESSAGE or latest.visits < threshold:
             return None
-        steps = same_attempt(window.steps, latest)
-        return Evidence("delegation", steps, latest.visits, threshold, _SAME_WORK)
+        return _rounds(window, same_attempt(window.steps, latest), latest.visits, threshold)
 
     if latest.outcome is not Outcome.STALE:
         return None
@@ -30,8 +31,7 @@ def delegation(window: Window, config: Config) -> Evidence | None:
     asks = streak(window, lambda step: _is_same_work(step, latest))
     threshold = threshold_for(asks.stretch, usual, config)
     if asks.net >= threshold:
-        steps = asks.attempts
-        return Evidence("delegation", steps, turns(steps), threshold, _SAME_WORK)
+        return _rounds(window, asks.attempts, turns(asks.attempts), threshold)
     handoffs = [step for step in window.since_progress if step.kind is StepKind.HANDOFF]
     threshold = threshold_for(window.since_progress, 2 * usual - 1, config)
     if latest.delegates or len(handoffs) < threshold:
@@ -54,5 +54,13 @@ def _same_reply(window: Window, config: Config) -> Evidence | None:
     handoffs = sum(step.kind is StepKind.HANDOFF for step in recent)
     if turns(steps) < threshold or handoffs < turns(steps):
         return None
-    stretch = recent[recent.index(steps[0]) :]
-    return Evidence("delegation", stretch, turns(steps), threshold, _SAME_WORK)
+    return _rounds(window, steps, turns(steps), threshold)
+
+
+def _rounds(window: Window, attempts: Sequence[Step], count: int, threshold: int) -> Evidence:
+    """The other agents' turns between the attempts are part of the loop."""
+    first, latest = attempts[0], window.latest
+    if latest.delegates or first.attempt != latest.attempt:
+        return Evidence("delegation", attempts, count, threshold, _SAME_WORK)
+    steps = window.steps[window.steps.index(first) :]
+    return Evidence("delegation", steps, count, threshold, _SAME_WORK, round_opener=first)

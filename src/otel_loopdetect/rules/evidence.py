@@ -25,6 +25,7 @@ class Evidence:
     doubtful: bool = False
     period: int | None = None
     similarity: float | None = None
+    round_opener: Step | None = None  # when the count is of rounds, the step that begins one
 
 
 @dataclass(slots=True)

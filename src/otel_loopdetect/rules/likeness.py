@@ -24,6 +24,8 @@ def similarity(first: Step, second: Step) -> float:
 def same_answer(first: Step, second: Step, least: float) -> bool:
     if first.answer is None or second.answer is None:
         return False
+    if first.failed and first.exception != second.exception:
+        return False
     if first.answer == second.answer or first.gist == second.gist:
         return True
     return jaccard(first.gist, second.gist) >= least

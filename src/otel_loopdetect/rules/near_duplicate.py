@@ -1,54 +1,58 @@
 """Calls or model outputs are rewordings of each other, and bring nothing new."""
 
+from collections.abc import Sequence
+
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.step import Outcome, Step, StepKind
-from otel_loopdetect.core.tune import T
 from otel_loopdetect.rules.evidence import Evidence, Streak, Window, streak, turns
-from otel_loopdetect.rules.likeness import same_answer, similarity
+from otel_loopdetect.rules.likeness import same_action, same_answer, similarity
 from otel_loopdetect.rules.waiting import threshold_for
+
+_SAME_ANSWER = 0.5
+_SAID = "{name} said nearly the same thing {count} times"
+_CALLED = "{name} was called {count} times with like arguments and brought nothing new"
 
 
 def near_duplicate(window: Window, config: Config) -> Evidence | None:
     latest = window.latest
     is_message = latest.kind is StepKind.MESSAGE
     literal = is_message and not config.progress_aware
-    if latest.kind is StepKind.HANDOFF or not (literal or _is_fruitless(latest)):
+    is_fruitless = latest.outcome is Outcome.STALE or (latest.failed and not latest.gain)
+    if latest.kind is StepKind.HANDOFF or not (literal or is_fruitless):
         return None
     settings = config.near_duplicate
 
     def is_rewording(step: Step) -> bool:
         return similarity(step, latest) >= settings.similarity and (
             is_message
-            or latest.failed
-            and _is_fruitless(step)
-            and step.failed
-            or same_answer(step, latest, T.res)
+            or (latest.empty and step.empty)
+            or same_action(step, latest)
+            or same_answer(step, latest, _SAME_ANSWER)
         )
 
     if literal:
-        steps = list(filter(is_rewording, window.steps))
-        tries = Streak(steps, window.steps, turns(steps))
+        alike = list(filter(is_rewording, window.steps))
+        tries = Streak(alike, window.steps, turns(alike))
     else:
         tries = streak(window, is_rewording)
-    steps = list(tries.attempts)
-    if tries.net < 2 or all(step.attempt == latest.attempt for step in steps):
+    steps = tries.attempts
+    if tries.net < 2 or (config.progress_aware and all(s.attempt == latest.attempt for s in steps)):
         return None
-    usual = settings.threshold
-    if config.progress_aware and not (latest.substantial or latest.failed or latest.empty):
-        usual += T.ackextra  # A bare acknowledgement does not say that nothing happened.
-    if latest.drifting:
-        usual += T.drift
-    threshold = threshold_for(tries.stretch, usual, config)
-    if tries.net < threshold:
+    usual = settings.threshold + (_allowance(steps) if config.progress_aware else 0)
+    threshold = threshold_for(tries.stretch, max(2, usual), config)
+    if tries.net < threshold or (not config.progress_aware and latest.visits >= len(steps)):
         return None
-    summary = (
-        "{name} said nearly the same thing {count} times"
-        if is_message
-        else "{name} was called {count} times with like arguments and brought nothing new"
-    )
     mean = sum(similarity(step, latest) for step in steps[:-1]) / (len(steps) - 1)
+    summary = _SAID if is_message else _CALLED
     return Evidence("near_duplicate", steps, turns(steps), threshold, summary, similarity=mean)
 
 
-def _is_fruitless(step: Step) -> bool:
-    return step.outcome is Outcome.STALE or (step.failed and step.outcome is Outcome.NEWS)
+def _allowance(steps: Sequence[Step]) -> int:
+    """Tries more or fewer than the threshold, by how telling these are."""
+    latest = steps[-1]
+    if not (latest.substantial or latest.failed or latest.empty):
+        return 1  # A bare acknowledgement does not say that nothing happened.
+    if latest.drifting or latest.kind is not StepKind.CALL:
+        return 0
+    has_exact_repeat = len({step.action and step.action.digest for step in steps}) < len(steps)
+    return -has_exact_repeat

@@ -48,14 +48,14 @@ def waits_between(steps: Sequence[Step]) -> list[int]:
         if step.failed:
             waits.append(waited)
             waited = 0
-        elif step.action is not None and step.action.waits:
+        elif step.waits:
             waited += step.end_ns - step.start_ns
     return waits
 
 
 def _is_waiting(steps: Sequence[Step]) -> bool:
     recent = steps[-4:]
-    if any(step.pending or (step.action is not None and step.action.waits) for step in recent):
+    if any(step.pending or step.waits for step in recent):
         return True
     latest = steps[-1]
     if not latest.failed and latest.end_ns - latest.start_ns >= _SLOW_CALL_NS:
