@@ -164,7 +164,7 @@ class Detector:
     def _judge(
         self, tracked: TrackedRun, span: Observation, step: Step | None, find: FindSpan
     ) -> Annotation | None:
-        tracked.seen.update((span.key,))
+        tracked.seen.add(span.key)
         tracked.is_marked |= span.marked
         verdicts = assemble(tracked.state, span, step, find)
         self._runs.register(tracked, span)
@@ -173,7 +173,7 @@ class Detector:
                 self._on_episode(verdict.episode)
         annotation = None if tracked.is_marked else self._annotator.annotate(span, verdicts)
         has_ended = span.is_root and not tracked.state.awaits_a_result
-        self._runs.touch(tracked, span.end_ns, has_ended=has_ended)
+        self._runs.touch(tracked, span, has_ended=has_ended)
         return annotation
 
     def _announce(self, tracked: TrackedRun, key: str, annotation: Annotation) -> Annotation:

@@ -36,6 +36,9 @@ class Place(NamedTuple):
         return cls("~" + first_span_id, outer=outer._replace(outer=None))
 
 
+_NOWHERE = Place()
+
+
 @dataclass(slots=True, eq=False)
 class Agent:
     """One invocation of an agent."""
@@ -110,7 +113,7 @@ class Agents:
                 break
             unseen.append(ancestor)
             parent_id = ancestor.parent_id
-        place = self._places.get(parent_id, Place())
+        place = self._places.get(parent_id, _NOWHERE)
         for ancestor in reversed(unseen):
             place = _inside(ancestor, place)
             put(self._places, ancestor.span_id, place, _PLACES_KEPT)

@@ -35,7 +35,7 @@ def blind_spots(tally: Tally) -> list[str]:
     missing = [
         what
         for what, seen in (("arguments", tally.with_arguments), ("results", tally.with_results))
-        if 2 * seen < calls or seen < calls - 2 and 10 * seen < 9 * calls
+        if 2 * seen < calls or (seen < calls - 2 and 10 * seen < 9 * calls)
     ]
     if missing:
         problem = f"Tool calls have no {' or '.join(missing)} to compare"

@@ -76,11 +76,20 @@ class Calls:
         )
         key = asked.id or f"{model.span_id}/{len(agent.calls)}"
         if key in self._by_id or len(self._by_id) >= _CALLS_KEPT:
-            self._release(self._by_id.pop(key if key in self._by_id else next(iter(self._by_id))))
+            oldest = self._by_id.pop(key if key in self._by_id else next(iter(self._by_id)))
+            self._release(oldest)
+            if oldest.agent is not agent and oldest in oldest.agent.calls[-1:]:
+                oldest.agent.calls = []
             self.size -= _CALL_BYTES
         self._by_id[key] = asked
         self.size += _CALL_BYTES + len(arguments or b"")
         return asked
+
+    def clear(self) -> None:
+        """An agent and its calls refer to each other, which would keep both until a full
+        garbage collection."""
+        for asked in self._by_id.values():
+            asked.agent.calls = []
 
     def get(self, call_id: str) -> Asked | None:
         return self._by_id.get(call_id)

@@ -33,7 +33,7 @@ def actor(
         state.control.name = name
     if found is not None and opens and not place.span_id and found.has_open_call:
         # With no ancestors to go by, a fresh request amid an open call is another agent's.
-        found, place = None, Place.unseen(span.span_id, found.place)
+        place, found = Place.unseen(span.span_id, found.place), None
     # After a handoff call the sender may still have a closing word.
     is_closing = state.control.is_announced and found is state.control.holder and not opens
     if found is not None and (is_closing or not found.has_yielded):

@@ -17,7 +17,10 @@ _KEYS_KEPT = 128
 _RUN_BYTES = 4000
 _KEY_BYTES = 400
 _SPAN_BYTES = 130
-_ENDED_KEPT = 512
+_ENDED_KEPT = 256
+# A large run grows by a small share with each span, so it need not be weighed each time.
+_SMALL_RUN_BYTES = 200_000
+_SPANS_BETWEEN_WEIGHINGS = 4
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +30,7 @@ class TrackedRun:
     seen: RecentSet[str] = field(default_factory=lambda: RecentSet(_SPANS_KEPT))
     last_ns: int = 0
     size: int = 0
+    unweighed: int = 0  # spans since `size` was worked out
     is_marked: bool = False  # by a detector earlier in the pipeline
     announced: dict[str, Finding] = field(default_factory=dict)
 
@@ -74,21 +78,31 @@ class RunTable:
             self._link(run, f"call {call_id}")
         new_ids.clear()
 
-    def touch(self, run: TrackedRun, now_ns: int, *, has_ended: bool) -> None:
-        self._active.pop(run, None)
-        self._ended.pop(run, None)
-        (self._ended if has_ended else self._active)[run] = None
-        run.last_ns = now_ns
+    def touch(self, run: TrackedRun, span: Observation, *, has_ended: bool) -> None:
+        run.last_ns = span.end_ns
+        if run in self._active and not has_ended:
+            self._active.move_to_end(run)
+        else:
+            self._active.pop(run, None)
+            self._ended.pop(run, None)
+            (self._ended if has_ended else self._active)[run] = None
+            run.unweighed = _SPANS_BETWEEN_WEIGHINGS
+        run.unweighed += 1
+        if run.unweighed >= _SPANS_BETWEEN_WEIGHINGS or run.size < _SMALL_RUN_BYTES:
+            self._weigh(run)
+            self._make_room(span.end_ns)
+
+    def _weigh(self, run: TrackedRun) -> None:
         size = _RUN_BYTES + run.state.size + len(run.keys) * _KEY_BYTES
-        size += len(run.seen) * _SPAN_BYTES
+        size += run.seen.size * _SPAN_BYTES
         self._size += size - run.size
-        run.size = size
-        self._make_room(now_ns)
+        run.size, run.unweighed = size, 0
 
     def drop(self, run: TrackedRun) -> None:
         self._active.pop(run, None)
         self._ended.pop(run, None)
         self._size -= run.size
+        run.state.calls.clear()
         for key in run.keys:
             self._unlink(run, key)
 

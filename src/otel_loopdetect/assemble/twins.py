@@ -27,14 +27,14 @@ class ModelCalls:
 
     def note(self, span: Observation) -> ModelCall | None:
         """Remember the span. Returns the earlier span of the same request, if there is one."""
-        calls = () if span.output is None else span.output.calls[:1]
-        ids = tuple(filter(is_unique, (span.response_id, *(call.id for call in calls))))
+        calls = () if span.output is None else span.output.calls
+        ids = (span.response_id[:200], calls[0].id[:200] if calls else "")
         twin = None
         for earlier in reversed(self._recent):
             if earlier.end_ns < span.start_ns:
                 break  # Fakes and caches reuse ids, so twins must also be at the same time.
             if earlier.parent_id == span.span_id or (
-                earlier.start_ns < span.end_ns and not set(ids).isdisjoint(earlier.ids)
+                earlier.start_ns < span.end_ns and any(map(is_unique, set(ids) & set(earlier.ids)))
             ):
                 twin = earlier
                 break

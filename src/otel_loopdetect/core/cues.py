@@ -6,15 +6,18 @@ without them a result is still compared by its content.
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from zlib import crc32
 
 _OPENING_WORDS = 12
 _OPENING_BYTES = 400
+_EXIT_BYTES = 100
 _STATUS_WORDS = 60
 
 _FAILURE_WORDS = frozenset(
     b"error errors iserror exception traceback failed failure fatal invalid denied forbidden "
-    b"unauthorized unable cannot could couldn can not such timeout timed refused unknown "
-    b"unavailable rejected many exceeded false exit returncode wrong incorrect understand".split()
+    b"unauthorized unable cannot could couldn can not such timed refused unknown unavailable "
+    b"rejected many exceeded false exit returncode wrong incorrect understand".split()
 )
 _FAILURE = re.compile(
     rb"(?:error|exception)\b|\b(?:traceback|failed|failure|fatal|invalid|denied|forbidden"
@@ -56,16 +59,22 @@ def says_failed(text: bytes, words: Sequence[bytes]) -> bool:
     opening = words[:_OPENING_WORDS]
     if _FAILURE_WORDS.isdisjoint(opening) and b"error " not in b" ".join(opening) + b" ":
         return False
-    head = b" ".join(text[:_OPENING_BYTES].split()[: _OPENING_WORDS + 2])
-    if _EXIT_ZERO.search(head):
+    if _EXIT_ZERO.search(text, 0, _EXIT_BYTES):
         return False
+    head = b" ".join(text[:_OPENING_BYTES].split(None, _OPENING_WORDS + 2)[: _OPENING_WORDS + 2])
     return _FAILURE.search(_DENIED_FAILURE.sub(b"", head)) is not None
 
 
 def exception_name(words: Sequence[bytes]) -> int:
     """Tracebacks share most of their words. The last exception named tells them apart."""
-    named = (word for word in reversed(words[-200:]) if word.endswith((b"error", b"exception")))
-    return hash(next((word for word in named if word not in (b"error", b"exception")), b""))
+    spaced = b" %b " % b" ".join(words[-200:])
+    end = len(spaced)
+    while (at := max(spaced.rfind(b"error ", 0, end), spaced.rfind(b"exception ", 0, end))) > 0:
+        start = spaced.rfind(b" ", 0, at) + 1
+        if start < at:
+            return crc32(spaced[start:at])
+        end = at
+    return 0
 
 
 def says_nothing_found(text: bytes, tokens: Sequence[bytes]) -> bool:
@@ -83,7 +92,7 @@ def says_pending(text: bytes, words: Sequence[bytes]) -> bool:
 
 
 def asks_to_wait(tool: str, arguments: bytes) -> bool:
-    if _WAIT.search(tool.lower().encode(errors="replace")):
+    if _is_named_for_waiting(tool[:200]):
         return True
     return b"sleep" in arguments and _SLEEP_COMMAND.search(arguments) is not None
 
@@ -99,3 +108,8 @@ def says_done(words: Sequence[bytes]) -> bool:
 
 def asks_for_a_page(arguments: bytes) -> bool:
     return b"page" in arguments or b"offset" in arguments or b"limit" in arguments
+
+
+@lru_cache(maxsize=256)
+def _is_named_for_waiting(tool: str) -> bool:
+    return _WAIT.search(tool.lower().encode(errors="replace")) is not None

@@ -1,14 +1,14 @@
 """Reduce arguments, results and messages to digests and word sketches. No text is kept.
 
-Digests cover the whole value and are the same in every process. Sketches cover a capped part and
-use Python's own hash, so they are compared only within one process.
+Digests cover the whole value, and sketches a capped part. Both are the same in every process.
 """
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import filterfalse, pairwise
+from itertools import filterfalse
 from typing import Any
+from zlib import crc32
 
 from xxhash import xxh3_64_intdigest as digest
 
@@ -16,10 +16,11 @@ from otel_loopdetect.core import cues, volatile
 from otel_loopdetect.core.values import canonical, parsed
 from otel_loopdetect.core.words import normalised, tokens
 
+NO_WORDS: frozenset[int] = frozenset()
+
 _SKETCH_BYTES = 8192
 _ACTION_SKETCH_BYTES = 4096
 _WHITE_SPACE = b" \t\r\n\f\v"
-_RANDOM_LENGTH = 8
 
 
 @dataclass(slots=True)
@@ -40,7 +41,6 @@ class Result:
     digest: int
     words: list[int]
     vocabulary: frozenset[int]
-    pairs: set[int]  # Unlike single words, neighbouring ones stay new in a long run on one subject.
     figures: frozenset[int]
     numbers: int  # a digest of the figures, in any order
     order: int  # a digest of the words and figures as they stand, without punctuation
@@ -73,8 +73,8 @@ def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) ->
     words = set(tokens(_ends(values, _ACTION_SKETCH_BYTES)))
     return Action(
         digest(name.encode(errors="replace") + b"\0" + text.translate(None, _WHITE_SPACE)),
-        frozenset(map(hash, words)),
-        frozenset(map(hash, filterfalse(bytes.isalpha, words))),
+        frozenset(map(crc32, words)),
+        frozenset(map(crc32, filterfalse(bytes.isalpha, words))),
         cues.asks_to_wait(name, text),
         cues.asks_for_a_page(text),
     )
@@ -89,33 +89,32 @@ def result_of(value: Any) -> Result | None:
     unsketched = 0
     if len(text) > _SKETCH_BYTES:
         text, unsketched = _shortened(text)
-    text, stamps, durations = volatile.take_stamps(text)
+    text, stamps, is_timed = volatile.take_stamps(text)
     found = tokens(text)
-    if not volatile.LABEL_WORDS.isdisjoint(found) or b"iteration" in text:
-        shorter = volatile.without_labelled(text)
-        if len(shorter) != len(text):
-            text, found = shorter, tokens(shorter)
-    words = list(filter(bytes.isalpha, found))
-    figures = list(filterfalse(bytes.isalpha, found))
-    content = text.translate(None, _WHITE_SPACE)
-    if figures and max(map(len, figures)) >= _RANDOM_LENGTH:
-        long = {each for each in figures if len(each) >= _RANDOM_LENGTH}
-        ids = set(filter(volatile.looks_random, long))
-        if 0 < len(ids) <= volatile.RECEIPT_IDS:
+    distinct = set(found)
+    # A counter may be glued to its label, as in "iteration12".
+    labels = {*distinct, b"iteration"} if b"iteration" in text else distinct
+    if (shorter := volatile.without_labelled(text, labels)) is not text:
+        text, found = shorter, tokens(shorter)
+        distinct = set(found)
+    words, figures, content = found, [], b""
+    if not all(map(bytes.isalpha, distinct)):
+        words = list(filter(bytes.isalpha, found))
+        figures = list(filterfalse(bytes.isalpha, found))
+        if ids := volatile.receipt_ids(figures):
             figures = list(filterfalse(ids.__contains__, figures))
+            content = b"".join(filterfalse(ids.__contains__, found)) or b" "
             stamps += ids
-            content = b"".join(filterfalse(ids.__contains__, found))
-    hashed, numbers = list(map(hash, words)), list(map(hash, figures))
+    hashed, numbers = list(map(crc32, words)), list(map(crc32, figures))
     return Result(
-        digest(content, unsketched),
+        digest(content or text.translate(None, _WHITE_SPACE), unsketched),
         hashed,
         frozenset(hashed),
-        set(map(hash, pairwise(hashed))) or set(hashed),
-        frozenset(numbers),
+        frozenset(numbers) if numbers else NO_WORDS,
         sum(numbers),
-        hash(tuple(hashed)) ^ hash(tuple(numbers)),
+        digest(b" ".join(words + figures)),
         stamps,
-        bool(durations),
+        is_timed,
         unsketched,
         cues.says_failed(text, words),
         cues.exception_name(words) if b"error" in text or b"exception" in text else 0,
@@ -127,7 +126,7 @@ def result_of(value: Any) -> Result | None:
 
 @lru_cache(maxsize=256)
 def words_of(name: str) -> frozenset[int]:
-    return frozenset(map(hash, tokens(normalised(name.encode(errors="replace")))))
+    return frozenset(map(crc32, tokens(normalised(name.encode(errors="replace")))))
 
 
 def _ends(text: bytes, limit: int) -> bytes:

@@ -2,7 +2,7 @@
 
 
 def printable(text: str, limit: int | None = None) -> str:
-    """Spell out control characters, so that the text cannot steer a terminal or split a log line."""
+    """Spell out control characters, so that the text cannot steer a terminal or split a line."""
     if limit is not None and len(text) > limit:
         text = text[: limit - 1] + "…"
     if text.isprintable():

@@ -1,6 +1,5 @@
 """Bounded collections that forget their oldest members."""
 
-from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key")
@@ -10,27 +9,32 @@ Value = TypeVar("Value")
 class RecentSet(Generic[Key]):
     """Holds at least the last `capacity` members and about twice that at most."""
 
-    __slots__ = ("_capacity", "_newer", "_older")
+    __slots__ = ("_capacity", "_newer", "_older", "size")
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._newer: set[Key] = set()
-        self._older: set[Key] | frozenset[Key] = frozenset()
-
-    def __len__(self) -> int:
-        return len(self._newer) + len(self._older)
+        # Dicts, which the garbage collector need not walk when they hold only numbers or text.
+        self._newer: dict[Key, None] = {}
+        self._older: dict[Key, None] = {}
+        self.size = 0
 
     def __contains__(self, key: Key) -> bool:
         return key in self._newer or key in self._older
 
-    def unseen(self, keys: set[Key] | frozenset[Key]) -> set[Key] | frozenset[Key]:
-        missing = keys - self._newer
-        return missing - self._older if self._older else missing
-
-    def update(self, keys: Iterable[Key]) -> None:
+    def add(self, key: Key) -> None:
         if len(self._newer) >= self._capacity:
-            self._older, self._newer = self._newer, set()
-        self._newer.update(keys)
+            self._older, self._newer = self._newer, {}
+        self._newer[key] = None
+        self.size = len(self._newer) + len(self._older)
+
+    def absorb(self, keys: set[Key] | frozenset[Key]) -> set[Key] | frozenset[Key]:
+        """Add the keys, and return those that were not there."""
+        if len(self._newer) >= self._capacity:
+            self._older, self._newer = self._newer, {}
+        missing = keys.difference(self._newer)
+        self._newer.update(dict.fromkeys(missing))
+        self.size = len(self._newer) + len(self._older)
+        return missing.difference(self._older) if self._older else missing
 
 
 def put(table: dict[Key, Value], key: Key, value: Value, capacity: int) -> None:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from otel_loopdetect.core.fingerprint import Action, Result
+from otel_loopdetect.core.fingerprint import NO_WORDS, Action, Result
 
-NO_WORDS: frozenset[int] = frozenset()
 SECOND = 1_000_000_000
 
 

@@ -8,6 +8,10 @@ import orjson
 
 _MAX_PARSED_LENGTH = 256 * 1024
 _MAX_PARSED_ITEMS = 100_000
+# For isinstance. A tuple, with the usual type first, is several times faster than a union.
+MAPPINGS = (dict, Mapping)
+LISTS = (list, tuple)
+
 _CANONICAL = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS
 
 

@@ -1,7 +1,7 @@
 """Values that change on every call and tell the agent nothing: ids, clocks, budgets."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 _ARGUMENT_KEYS = frozenset(
@@ -10,39 +10,46 @@ _ARGUMENT_KEYS = frozenset(
 _CLOCK_KEYS = frozenset(("timestamp", "ts", "requestedat", "sentat"))
 _WALL_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|1\d{9}")
 _MAX_DEPTH = 8
-# A receipt has an id or two. A result with more is a list of things, and the ids are its content.
-RECEIPT_IDS = 4
 # Walking the arguments is slow in Python, so it is done only where such a key may be.
-MAY_HOLD_VOLATILE_KEY = re.compile(rb'(?:id|key|nonce|stamp|ts|at)":')
+MAY_HOLD_VOLATILE_KEY = re.compile(
+    rb'"(?:(?:request|trace|span|correlation|call|tool|idempotency|requested|sent)[\w-]{2,8}'
+    rb'|nonce|timestamp|ts)":'
+)
 
-# Each pattern starts with one digit or literal, which lets the regex engine skip ahead quickly.
-_STAMP = re.compile(
-    rb"\d(?<![\w.]\d)(?:"
-    rb"\d{3}[-/]\d\d[-/]\d\d(?:t|\s+)\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:z|[+-]\d\d:?\d\d)?"
-    rb"|\d?:\d\d:\d\d(?:[.,]\d+)?"
-    rb"|(?<=1)[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d+)?\b"
-    rb"|\d*\s+(?:more\s+)?(?:step|attempt|tries|try|retrie|turn|chance|token|iteration|call)s?"
-    rb"(?=\s(?:[a-z]+\s+){0,3}(?:left|remain))"
-    rb")"
-)
-_DURATION = re.compile(
-    rb"\d(?<![\w.]\d)\d*(?:\.\d+)?\s?(?:m\s?\d+(?:\.\d+)?s|[mnu]?s|secs?|(?:milli)?seconds?"
-    rb"|mins?|minutes?)\b"
-)
+# A receipt has an id or two. A result with more is a list of things, and the ids are its content.
+_RECEIPT_IDS = 4
+_RANDOM_LENGTH = 8
+_RANDOM_TOKEN = re.compile(rb"0x[0-9a-f]{6}|[0-9a-f]{8,}$|.*\d[a-z]+\d|.{16}")
 _UUID_TAIL = re.compile(rb"-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
 _UUID = re.compile(rb"[0-9a-f]{8}" + _UUID_TAIL.pattern)
-_LABELS = (
-    b"pid attempt retry iteration nonce elapsed took duration uptime timestamp request req trace message "
-    b"msg correlation event requestid traceid messageid correlationid eventid ref"
+
+# The numbers are matched in a copy whose digits are all 0. A pattern that opens with one literal
+# is several times faster than one that opens with a class, and this is the hottest regex we have.
+_ZEROED = bytes.maketrans(b"123456789", b"000000000")
+_NUMBER = re.compile(
+    rb"0(?<![\w.]0)(?:"
+    rb"000[-/]00[-/]00(?:t|\s+)00:00(?::00(?:[.,]0+)?)?(?:z|[+-]00:?00)?"
+    rb"|0?:00:00(?:[.,]0+)?"
+    rb"|(?P<epoch>0{9}(?:000){0,3}(?:\.0+)?\b)"
+    rb"|0*+(?=[\s.mnus])(?:"
+    rb"\s+(?:more\s+)?(?:step|attempt|tries|try|retrie|turn|chance|token|iteration|call)s?"
+    rb"(?=\s(?:[a-z]+\s+){0,3}(?:left|remain))"
+    rb"|(?P<duration>(?:\.0+)?\s?"
+    rb"(?:m\s?0+(?:\.0+)?s|[mnu]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b)"
+    rb"))"
 )
-LABEL_WORDS = frozenset(_LABELS.split())
+_EPOCH_STARTS = (b"15", b"16", b"17", b"18", b"19")
+
+_LABEL_WORDS = frozenset(
+    b"pid attempt retry iteration nonce elapsed took duration uptime timestamp request req trace "
+    b"message msg correlation event requestid traceid messageid correlationid eventid ref".split()
+)
 _LABELLED = re.compile(
-    rb"(?<![a-z])(?:(?:request|req|trace|message|msg|correlation|event)[\s_-]?id|nonce)"
+    rb"(?<![a-z])(?:(?:(?:request|req|trace|message|msg|correlation|event)[\s_-]?id|nonce)"
     rb"""["']?\s*[:=\s]\s*["']?[\w.-]+"""
-    rb"|(?<![a-z])(?:pid|attempt|retry|iteration|elapsed|took|duration|uptime|timestamp|request|req|ref)"
-    rb"""(?:_[a-z]+)?["']?\s*[:=#-]?\s*["']?[a-f]*\d[\w./]*"""
+    rb"|(?:pid|attempt|retry|iteration|elapsed|took|duration|uptime|timestamp|request|req|ref)"
+    rb"""(?:_[a-z]+)?["']?\s*[:=#-]?\s*["']?[a-f]*\d[\w./]*)"""
 )
-_RANDOM_TOKEN = re.compile(rb"0x[0-9a-f]{6}|[0-9a-f]{8,}$|.*\d[a-z]+\d|.{16}")
 
 
 def without_volatile_keys(arguments: Any, also: Collection[str], depth: int = 0) -> Any:
@@ -67,25 +74,48 @@ def _is_volatile(key: str, value: object) -> bool:
     return key in _ARGUMENT_KEYS
 
 
-def take_stamps(text: bytes) -> tuple[bytes, list[bytes], list[bytes]]:
-    """The text without its clocks, countdowns, UUIDs and durations; those; and the durations."""
+def take_stamps(text: bytes) -> tuple[bytes, list[bytes], bool]:
+    """The text without its UUIDs, clocks, countdowns and durations; all but the durations; and
+    whether it had any durations."""
     stamps: list[bytes] = []
-    if 0 < len(set(_UUID_TAIL.findall(text))) <= RECEIPT_IDS:
-        stamps += _UUID.findall(text)
-        text = _UUID.sub(b" ", text)
-    if found := _STAMP.findall(text):
+    if _UUID_TAIL.search(text) and len(set(found := _UUID.findall(text))) <= _RECEIPT_IDS:
         stamps += found
-        text = _STAMP.sub(b" ", text)
-    if durations := _DURATION.findall(text):
-        text = _DURATION.sub(b" ", text)
-    return text, stamps, durations
+        text = _UUID.sub(b" ", text)
+    kept, position, is_timed = [], 0, False
+    for match in _NUMBER.finditer(text.translate(_ZEROED)):
+        start, end = match.span()
+        if match.lastgroup == "duration":
+            is_timed = True
+        elif match.lastgroup == "epoch" and not text.startswith(_EPOCH_STARTS, start):
+            continue
+        else:
+            stamps.append(text[start:end])
+        kept.append(text[position:start])
+        position = end
+    return b" ".join((*kept, text[position:])) if kept else text, stamps, is_timed
 
 
-def without_labelled(text: bytes) -> bytes:
-    """Drop values such as `attempt 3` or `"request_id": "r7"`, which only their label gives away."""
-    return _LABELLED.sub(b" ", text)
+def without_labelled(text: bytes, words: Iterable[bytes]) -> bytes:
+    """Drop values that only their label gives away, such as `attempt 3` or `request_id=r7`."""
+    for label in sorted(_LABEL_WORDS.intersection(words)):
+        kept, position, at = [], 0, text.find(label)
+        while at >= 0:
+            if match := _LABELLED.match(text, at):
+                kept.append(text[position:at])
+                position = match.end()
+            at = text.find(label, max(at + 1, position))
+        if kept:
+            text = b" ".join((*kept, text[position:]))
+    return text
 
 
-def looks_random(token: bytes) -> bool:
-    """For a token of eight or more letters and digits."""
-    return not token.isdigit() and _RANDOM_TOKEN.match(token) is not None
+def receipt_ids(figures: Collection[bytes]) -> set[bytes]:
+    """The tokens that look random, unless there are too many for a receipt."""
+    if max(map(len, figures), default=0) < _RANDOM_LENGTH:
+        return set()
+    ids = {
+        token
+        for token in figures
+        if len(token) >= _RANDOM_LENGTH and not token.isdigit() and _RANDOM_TOKEN.match(token)
+    }
+    return ids if len(ids) <= _RECEIPT_IDS else set()

@@ -50,7 +50,7 @@ class Observer:
             observation.agent = observation.agent[:_NAME_LENGTH]
             if self._wants_conversation:
                 observation.conversation = as_text(first(attributes, *_CONVERSATION_KEYS))
-        if span.events or any(map(attributes.__contains__, _APPLICATION_KEYS)):
+        if span.events or not _APPLICATION_KEYS.isdisjoint(attributes):
             _read_own_keys(span, observation)
         return observation
 

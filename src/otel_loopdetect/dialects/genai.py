@@ -37,7 +37,7 @@ def read(span: SpanRecord) -> Observation | None:
     elif operation == "invoke_agent":
         name = attributes.get("gen_ai.agent.name") or span.name.removeprefix("invoke_agent ")
         request = next(_input(span), None)
-        return common.agent_observation(span, name, request and request.text)
+        return common.agent_observation(span, name, None if request is None else request.text)
     else:
         return None
     observation.agent = as_text(attributes.get("gen_ai.agent.name"))

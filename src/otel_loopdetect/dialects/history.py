@@ -1,9 +1,9 @@
 """Read a model's input from its end, so that a long history costs no more than a short one."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from otel_loopdetect.core.values import parsed
+from otel_loopdetect.core.values import LISTS, MAPPINGS, parsed
 from otel_loopdetect.dialects.messages import first, message_in
 from otel_loopdetect.dialects.observation import Message, Observation, Round
 from otel_loopdetect.dialects.payloads import captured
@@ -25,12 +25,12 @@ def messages_in(value: Any) -> Iterator[Message]:
     if isinstance(value, str) and len(value) > _SHORT_HISTORY and value[0] + value[-1] == "[]":
         value = yield from _last_messages(value)
     data = parsed(value)
-    if isinstance(data, Mapping):
+    if isinstance(data, MAPPINGS):
         data = first(data, "messages", "input", "contents", "prompt", "prompts")
     if isinstance(data, str):
         is_cut_short = data is value and data.startswith(("[", "{"))
         yield Message("user", None if is_cut_short else captured(data))
-    elif isinstance(data, list | tuple):
+    elif isinstance(data, LISTS):
         batch = data[0] if len(data) == 1 and isinstance(data[0], list) else data
         yield from map(message_in, reversed(batch))
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from otel_loopdetect.core.values import as_text, parsed
+from otel_loopdetect.core.values import LISTS, MAPPINGS, as_text, parsed
 from otel_loopdetect.dialects.observation import Answer, Call, Message
 from otel_loopdetect.dialects.payloads import captured
 
@@ -34,11 +34,11 @@ _NESTED_ANSWER_KEYS = ("toolResult", "function_response", "functionResponse")
 def message_in(item: Any) -> Message:
     if isinstance(item, str):
         return Message("user", captured(item))
-    if not isinstance(item, Mapping):
+    if not isinstance(item, MAPPINGS):
         return Message("system")
     if "role" not in item:
         inner = first(item, "kwargs", "data", "message")  # LangChain's wrappers, OpenAI's choice
-        if isinstance(inner, Mapping):
+        if isinstance(inner, MAPPINGS):
             return message_in(inner)
         if str(item.get("type")) in _CALL_TYPES:
             return Message("assistant", calls=[call_in(item)])
@@ -47,17 +47,17 @@ def message_in(item: Any) -> Message:
     role = _ROLES.get(str(item.get("role") or item.get("type")), "system")
     content = item.get("parts", item.get("content"))
     extra = item.get("additional_kwargs")  # where LangChain keeps a provider's own keys
-    if isinstance(extra, Mapping) and extra:
+    if isinstance(extra, MAPPINGS) and extra:
         item = {**extra, **{key: value for key, value in item.items() if value}}
-    message = _from_parts(role, content if isinstance(content, list | tuple) else [content])
+    message = _from_parts(role, content if isinstance(content, LISTS) else [content])
     if role == "tool" and not message.answers:
         call_id = as_text(item.get("tool_call_id"))
         return Message(
             "tool", answers=[Answer(call_id, message.text, item.get("status") == "error")]
         )
-    if not message.calls and isinstance(calls := item.get("tool_calls"), list | tuple):
-        message.calls = [call_in(call) for call in calls if isinstance(call, Mapping)]
-    if not message.calls and isinstance(call := item.get("function_call"), Mapping):
+    if not message.calls and isinstance(calls := item.get("tool_calls"), LISTS):
+        message.calls = [call_in(call) for call in calls if isinstance(call, MAPPINGS)]
+    if not message.calls and isinstance(call := item.get("function_call"), MAPPINGS):
         message.calls = [call_in(call)]
     return message
 
@@ -67,21 +67,21 @@ def output_in(value: Any) -> Message | None:
     data = parsed(captured(value))
     if isinstance(data, str):
         return None if data is value and data.startswith("[{") else Message("assistant", data)
-    if isinstance(data, Mapping):
+    if isinstance(data, MAPPINGS):
         # Of several choices the application takes one, so the others are no steps.
         choices = first(data, "choices", "generations", "candidates")
         while isinstance(choices, list) and choices:
             data = choices = choices[0]
-    if isinstance(data, Mapping) and not data.keys() & _MESSAGE_KEYS:
+    if isinstance(data, MAPPINGS) and not data.keys() & _MESSAGE_KEYS:
         # a text completion, or structured output
         return Message("assistant", as_text(data.get("text", data)))
-    if isinstance(data, Mapping):
+    if isinstance(data, MAPPINGS):
         inner = data.get("output", data.get("content"))
-        is_wrapper = "role" not in data and isinstance(inner, list | Mapping)
+        is_wrapper = "role" not in data and isinstance(inner, (list, *MAPPINGS))
         data = inner if is_wrapper else data
-    if isinstance(data, Mapping):
+    if isinstance(data, MAPPINGS):
         data = [data]
-    return merged(map(message_in, data)) if isinstance(data, list | tuple) else None
+    return merged(map(message_in, data)) if isinstance(data, LISTS) else None
 
 
 def merged(messages: Iterable[Message]) -> Message | None:
@@ -97,7 +97,7 @@ def merged(messages: Iterable[Message]) -> Message | None:
 
 def call_in(part: Mapping[str, Any]) -> Call:
     function = part.get("function")
-    body = function if isinstance(function, Mapping) else part
+    body = function if isinstance(function, MAPPINGS) else part
     return Call(
         as_text(first(part, "call_id", "id", "toolCallId", "toolUseId")),
         as_text(first(body, "name", "toolName")),
@@ -126,7 +126,7 @@ def _from_parts(role: str, parts: Iterable[Any]) -> Message:
     calls: list[Call] = []
     answers: list[Answer] = []
     for part in parts:
-        if not isinstance(part, Mapping):
+        if not isinstance(part, MAPPINGS):
             if part is not None:
                 texts.append(captured(part))
             continue
@@ -139,9 +139,9 @@ def _from_parts(role: str, parts: Iterable[Any]) -> Message:
             answers.append(_answer_in(part))
         elif kind in _THOUGHT_TYPES or part.get("thought") or "reasoningContent" in part:
             continue
-        elif isinstance(nested := first(part, *_NESTED_CALL_KEYS), Mapping):
+        elif isinstance(nested := first(part, *_NESTED_CALL_KEYS), MAPPINGS):
             calls.append(call_in(nested))
-        elif isinstance(nested := first(part, *_NESTED_ANSWER_KEYS), Mapping):
+        elif isinstance(nested := first(part, *_NESTED_ANSWER_KEYS), MAPPINGS):
             answers.append(_answer_in(nested))
         else:  # An image or a file is content that we cannot compare.
             texts.append(captured(part.get("text")))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_loopdetect.core.span import SpanRecord
-from otel_loopdetect.core.values import parsed
+from otel_loopdetect.core.values import LISTS, MAPPINGS, parsed
 
 _PLACEHOLDERS = frozenset(
     "__redacted__ [redacted] <redacted> redacted [filtered] [masked] <masked> [hidden] *** "
@@ -51,7 +51,7 @@ def _is_cut(span: SpanRecord, text: str) -> bool:
 
 
 def arguments_in(value: Any) -> Any:
-    if not isinstance(value, Mapping):
+    if not isinstance(value, MAPPINGS):
         return value
     if "input_str" in value and "tags" in value:  # LangChain's callback arguments
         inputs = value.get("inputs")
@@ -69,12 +69,12 @@ def result_in(value: Any) -> tuple[Any, bool]:
     """The result itself, and whether its wrapper says that the call failed."""
     failed = False
     for _ in range(6):
-        if isinstance(value, list | tuple):
+        if isinstance(value, LISTS):
             texts = [_block_text(block) for block in value[:64]]
             if not texts or len(value) > 64 or None in texts:
                 break
             value = parsed("\n".join(map(str, texts)))
-        elif not isinstance(value, Mapping):
+        elif not isinstance(value, MAPPINGS):
             break
         elif "tool_call_id" in value and "content" in value:  # a LangChain ToolMessage
             failed, value = value.get("status") == "error", parsed(value["content"])
@@ -106,7 +106,7 @@ def _wrapping_key(value: Mapping[str, Any]) -> str | None:
 
 
 def _block_text(block: Any) -> str | None:
-    if isinstance(block, Mapping) and (len(block) == 1 or block.get("type") == "text"):
+    if isinstance(block, MAPPINGS) and (len(block) == 1 or block.get("type") == "text"):
         text = block.get("text", block.get("content"))
         if isinstance(text, str) and len(block) <= 4:
             return text

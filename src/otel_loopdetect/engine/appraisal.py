@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from otel_loopdetect.core.fingerprint import Action, Result, words_of
-from otel_loopdetect.core.step import NO_WORDS, Outcome, Step, StepKind
+from otel_loopdetect.core.fingerprint import NO_WORDS, Action, Result, words_of
+from otel_loopdetect.core.step import Outcome, Step, StepKind
 from otel_loopdetect.engine.batches import Precedents
 from otel_loopdetect.engine.memory import Memory, Novelty
 

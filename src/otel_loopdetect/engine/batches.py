@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from otel_loopdetect.core.fingerprint import Action
-from otel_loopdetect.core.step import NO_WORDS, Step
+from otel_loopdetect.core.fingerprint import NO_WORDS, Action
+from otel_loopdetect.core.step import Step
 from otel_loopdetect.core.words import jaccard
 from otel_loopdetect.engine.memory import Memory, Novelty
 

@@ -43,8 +43,8 @@ class Lane:
         "_literal",
         "_progress_at",
         "_states",
-        "_task_at",
         "_step_bytes",
+        "_task_at",
         "_visited",
         "memory",
         "steps",
@@ -65,7 +65,7 @@ class Lane:
     @property
     def size(self) -> int:
         """An estimate in bytes, on the high side."""
-        tables = (len(self._visited) + len(self._states)) * _VISIT_BYTES
+        tables = (len(self._visited) + self._states.size) * _VISIT_BYTES
         return _LANE_BYTES + self.memory.size + self._step_bytes + tables
 
     def progress(self) -> None:
@@ -183,7 +183,7 @@ class Lane:
     def _apply_declarations(self, step: Step) -> None:
         if step.state is not None:
             step.advanced = step.state not in self._states
-            self._states.update((step.state,))
+            self._states.add(step.state)
         if step.progress is not None:
             step.advanced = step.progress
         if step.is_declared:

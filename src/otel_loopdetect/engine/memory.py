@@ -2,15 +2,15 @@
 
 from collections.abc import Set
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress
+from operator import not_, or_, sub
 
-from otel_loopdetect.core.fingerprint import Result
+from otel_loopdetect.core.fingerprint import NO_WORDS, Result
 from otel_loopdetect.core.recent import RecentSet
-from otel_loopdetect.core.step import NO_WORDS
 
 _PAIRS_KEPT = 6000
 _WORDS_KEPT = 2500
-_BYTES_PER_ENTRY = 96
+_BYTES_PER_ENTRY = 88
 # Beyond this many words, the echo of a call is too small a part of its result to matter.
 _ECHO_MATTERS = 120
 
@@ -21,7 +21,7 @@ class Novelty:
     pairs: int
     words: int
     figures: int
-    unseen: Set[int]  # the new words and figures, echo included
+    unseen: Set[int]  # the new words, echo included
 
 
 class Memory:
@@ -33,34 +33,35 @@ class Memory:
 
     @property
     def size(self) -> int:
-        return (len(self._pairs) + len(self._words)) * _BYTES_PER_ENTRY
+        return (self._pairs.size + self._words.size) * _BYTES_PER_ENTRY
 
     def knows(self, words: frozenset[int]) -> bool:
-        return not self._words.unseen(words)
+        return all(map(self._words.__contains__, words))
 
     def is_first_hearing(self, text: Result) -> bool:
         """For user-role messages, where one new word in a long template can be a new task."""
         if text.digest in self._words:
             return False
-        self._words.update((text.digest,))
+        self._words.add(text.digest)
         return True
 
     def take(self, text: Result, echo: frozenset[int] = NO_WORDS) -> Novelty:
-        """Remember the text. "Nothing found for X" is no news whatever X is, so pass X as `echo`."""
-        pairs = text.pairs
-        new_pairs = self._pairs.unseen(pairs)
-        new_words = self._words.unseen(text.vocabulary)
-        new_figures = self._words.unseen(text.figures)
-        self._pairs.update(new_pairs)
-        self._words.update(new_words)
-        self._words.update(new_figures)
-        if new_pairs and len(text.words) <= _ECHO_MATTERS and not echo.isdisjoint(text.vocabulary):
-            pairs = set(map(hash, filter(echo.isdisjoint, pairwise(text.words))))
+        """Remember the text. Pass X as `echo`: "nothing found for X" is no news, whatever X is."""
+        words = text.words
+        # Unlike single words, pairs of neighbours stay new in a long run on one subject.
+        in_order = list(map(sub, words, words[1:])) or words
+        pairs = set(in_order)
+        new_pairs = self._pairs.absorb(pairs)
+        new_words = self._words.absorb(text.vocabulary)
+        new_figures = self._words.absorb(text.figures) if text.figures else NO_WORDS
+        if new_pairs and len(words) <= _ECHO_MATTERS and not echo.isdisjoint(text.vocabulary):
+            echoes = list(map(echo.__contains__, words))
+            pairs = set(compress(in_order, map(not_, map(or_, echoes, echoes[1:]))))
             new_pairs = pairs & new_pairs
         return Novelty(
             len(new_pairs) / len(pairs) if pairs else 0.0,
             len(new_pairs),
-            len(new_words - echo),
-            len(new_figures - echo),
-            new_words | new_figures,
+            len(new_words) - len(new_words & echo),
+            len(new_figures) - len(new_figures & echo),
+            new_words,
         )

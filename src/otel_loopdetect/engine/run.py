@@ -67,7 +67,7 @@ class Run:
     @property
     def size(self) -> int:
         """An estimate in bytes, without the agents' lanes."""
-        tables = len(self._attempts) * _ATTEMPT_BYTES + len(self._episodes) * _EPISODE_BYTES
+        tables = self._attempts.size * _ATTEMPT_BYTES + len(self._episodes) * _EPISODE_BYTES
         return self.conversation.size + tables
 
     def restart(self) -> None:
@@ -117,7 +117,7 @@ class Run:
             if lane is self.conversation:
                 self.progress_ns = step.end_ns
             elif self._is_new_to_the_run(step):
-                self._attempts.update((step.attempt,))
+                self._attempts.add(step.attempt)
                 self.conversation.progress()
                 self._open.pop(self.conversation, None)
                 self.progress_ns = step.end_ns

@@ -1,6 +1,7 @@
 """Make steps from content. The text stops here."""
 
 from typing import Any
+from zlib import crc32
 
 from xxhash import xxh3_64_intdigest
 
@@ -40,5 +41,5 @@ def _saying(listener: str, said: Result | None) -> Action | None:
     if said is None:
         return None
     # An id in a request names what it is about, as it does in arguments.
-    figures = said.figures.union(map(hash, said.stamps))
+    figures = said.figures.union(map(crc32, said.stamps))
     return Action(addressed(listener, said.digest), figures | said.vocabulary, figures)

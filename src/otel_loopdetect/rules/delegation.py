@@ -52,7 +52,7 @@ def _same_reply(window: Window, config: Config) -> Evidence | None:
     steps = same_attempt(recent, window.latest)
     threshold = threshold_for(recent, config.delegation.threshold, config)
     handoffs = sum(step.kind is StepKind.HANDOFF for step in recent)
-    if turns(steps) < threshold or handoffs < turns(steps):
+    if turns(steps) < threshold or handoffs < turns(steps) - 1:
         return None
     return _rounds(window, steps, turns(steps), threshold)
 

@@ -16,8 +16,8 @@ def repeat(window: Window, config: Config) -> Evidence | None:
         if latest.visits < threshold:
             return None
         summary = "{name} was called {count} times with the same arguments" if is_call else _SAID
-        steps = same_attempt(window.steps, latest)
-        return Evidence("repeat", steps, latest.visits, threshold, summary)
+        calls = same_attempt(window.steps, latest)
+        return Evidence("repeat", calls, latest.visits, threshold, summary)
 
     usual = config.repeat.threshold
     if latest.drifting or (latest.kind is StepKind.MESSAGE and not latest.substantial):
