@@ -77,7 +77,8 @@ def test_hits_in_another_order_are_not_news(agent):
     [
         ["refund policy", "policy for refund", "our refund policy", "refund policy details",
          "the refund policy document", "refund policy terms", "company refund policy"],
-        ["退款政策", "退款政策详情", "公司退款政策", "退款的政策", "退款政策文件", "退款政策条款", "查退款政策"],
+        ["退款政策", "退款政策详情", "公司退款政策", "退款的政策",
+         "退款政策文件", "退款政策条款", "查退款政策"],
     ],
 )  # fmt: skip
 def test_a_reworded_search_that_finds_nothing_new(agent, queries, result):

@@ -47,7 +47,8 @@ _PENDING_WORDS = frozenset(
     b"deploying creating initializing initialising still yet ready unfinished".split()
 )
 _PENDING = re.compile(
-    rb"\b(?:pending|(?<!of )(?<!while )running|queued|processing|waiting|in[\s_-]progress|provisioning|starting"
+    rb"\b(?:pending|(?<!of )(?<!while )running|queued|processing|waiting"
+    rb"|in[\s_-]progress|provisioning|starting"
     rb"|building|deploying|creating|initiali[sz]ing|still|yet|not[\s_]ready|unfinished"
     rb"|ready\W{1,4}false)\b"
 )

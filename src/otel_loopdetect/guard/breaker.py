@@ -92,14 +92,14 @@ class Breaker:
             backoff_ns = max(int(self._settings.backoff_seconds * SECOND), 2 * loop.waited_ns)
             self._retry_at_ns = loop.failed_ns + backoff_ns
         else:
-            self._tabu.update(loop.actions)
+            self._tabu.absorb(loop.actions)
 
     def forbid(self, loop: Loop) -> None:
         """A call that is known to loop, whether or not the breaker is open already."""
         if self.loop is None:
             self.trip(loop)
         elif self._retry_at_ns is None or not loop.actions <= self.loop.actions:
-            self._tabu.update(loop.actions)
+            self._tabu.absorb(loop.actions)
 
     def rule(self, tool: str, digest: int | None, turn: int, now_ns: int) -> Ruling:
         loop = self.loop
@@ -149,10 +149,10 @@ class Breaker:
                 self._tools.pop()
             self._tools.add(tool)
         if digest is not None:
-            self._tabu.update((digest,))
+            self._tabu.add(digest)
         if self._retry_at_ns is not None and digest in loop.actions:
             self._retry_at_ns = None
-            self._tabu.update(loop.actions)
+            self._tabu.absorb(loop.actions)
         if self._owes_evidence:
             self._is_varied = True  # No strike before the model is told, at its next call.
         else:

@@ -90,7 +90,7 @@ class Quadrants:
     @property
     def size(self) -> int:
         calls = len(self._window) + len(self._streak)
-        return calls * _BYTES_PER_CALL + len(self._figures) * _BYTES_PER_FIGURE
+        return calls * _BYTES_PER_CALL + self._figures.size * _BYTES_PER_FIGURE
 
     @property
     def threshold(self) -> float:
@@ -112,8 +112,7 @@ class Quadrants:
         ]
         similarity = max(alike, default=0.0)
         novelty = 1 - max((float(old.result @ call.result) for _, old in self._window), default=0)
-        new_figures = self._figures.unseen(call.figures) - step.action.words
-        self._figures.update(new_figures)
+        new_figures = self._figures.absorb(call.figures - step.action.words)
         is_next_item = self._is_next_item(step.name, step.action.words, call)
         self._window.append((step, call))
 
