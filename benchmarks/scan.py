@@ -47,7 +47,7 @@ def beside_peers(plan):
             continue
         with _files(plan.runs, 48) as files, _peer(peer) as ask:
             steps = scan(files).steps
-            seconds = interleave({"peer": ask, "json": _parse}, files, plan.rounds(5)).values()
+            seconds = interleave({"peer": ask, "json": _parse}, files, plan.rounds(3)).values()
         detail = microseconds(*seconds, steps, "step")
         yield Figure(name, ratio(*seconds), detail=detail)
 

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, Literal, get_origin
 
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.errors import ConfigError
@@ -21,12 +21,19 @@ def load_config(source: ConfigSource = None, *, preset: str | None = None) -> Co
         return source
     if source is not None and not isinstance(source, str | os.PathLike):
         raise ConfigError(f"config must be a Config or a path, not {type(source).__name__}")
-    path = source if source is not None else os.environ.get(_FILE_VARIABLE) or None
-    settings = {} if path is None else _file_settings(os.fspath(path))
+    settings = _named_file_settings() if source is None else _file_settings(os.fspath(source))
     _merge(settings, _variable_settings())
     if preset is not None:
         settings["preset"] = preset
     return Config(**settings)
+
+
+def _named_file_settings() -> dict[str, Any]:
+    path = os.environ.get(_FILE_VARIABLE, "").strip()
+    try:
+        return _file_settings(path) if path else {}
+    except ConfigError as error:
+        raise ConfigError(f"{_FILE_VARIABLE}: {error}") from None
 
 
 def _file_settings(path: str) -> dict[str, Any]:
@@ -44,7 +51,7 @@ def _file_settings(path: str) -> dict[str, Any]:
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
     except RecursionError:
         raise ConfigError(f"{path}: not valid TOML: nested too deeply") from None
@@ -60,11 +67,16 @@ def _variable_settings() -> dict[str, Any]:
     for name, text in os.environ.items():
         if not name.startswith(_PREFIX) or name == _FILE_VARIABLE or not text.strip():
             continue
+        if name.startswith(_PREFIX + "TOOLS"):
+            raise ConfigError(
+                f"{name}: not a variable. Per-tool settings go in a TOML file, "
+                f"which {_FILE_VARIABLE} can name."
+            )
         known = _variables()
         if name not in known:
             raise unknown("environment variable", name, [*known, _FILE_VARIABLE])
-        keys, default = known[name]
-        setting: Any = _typed(text.strip(), default)
+        keys, kind = known[name]
+        setting: Any = _typed(text.strip(), kind)
         for key in reversed(keys):
             setting = {key: setting}
         try:
@@ -76,25 +88,27 @@ def _variable_settings() -> dict[str, Any]:
 
 
 def _variables() -> dict[str, tuple[tuple[str, ...], object]]:
-    """Each variable's name, with its place in the settings and its default."""
-    places: dict[tuple[str, ...], object] = {("preset",): "default"}
+    """Each variable's name, with its place in the settings and its type."""
+    places: dict[tuple[str, ...], object] = {("preset",): Literal["default", "strict"]}
     for section in fields(Config):
         if is_dataclass(section.default):
             for key in fields(section.default):
-                places[section.name, key.name] = getattr(section.default, key.name)
+                places[section.name, key.name] = key.type
         elif section.name != "tools":
-            places[(section.name,)] = section.default
-    return {_PREFIX + "_".join(keys).upper(): (keys, value) for keys, value in places.items()}
+            places[(section.name,)] = section.type
+    return {_PREFIX + "_".join(keys).upper(): (keys, kind) for keys, kind in places.items()}
 
 
-def _typed(text: str, default: object) -> object:
+def _typed(text: str, kind: object) -> object:
     """The text as the setting's type, or unchanged for Config to refuse."""
-    if isinstance(default, str):
+    if kind is str:
         return text
-    if isinstance(default, bool):
+    if get_origin(kind) is Literal:
+        return text.lower()  # as in OpenTelemetry's own variables
+    if kind is bool:
         return {"true": True, "1": True, "false": False, "0": False}.get(text.lower(), text)
     try:
-        return int(text) if text.lstrip("-").isdigit() else float(text)
+        return int(text) if text.lstrip("+-").isdigit() else float(text)
     except ValueError:
         return text
 

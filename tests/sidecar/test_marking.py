@@ -93,7 +93,7 @@ def test_order_within_a_batch_makes_no_difference(spans):
 def test_shuffled_spans_still_give_the_loop(spans, size):
     found = loops(*deliver(in_batches(spans, size)))
 
-    assert {loop["loopdetect.name"] for loop in found} == {"search"}
+    assert [loop["loopdetect.name"] for loop in found] == ["search"]
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 8])

@@ -1,7 +1,9 @@
 """`loopdetect scan`"""
 
 import argparse
+import io
 import json
+import sys
 from dataclasses import asdict
 
 from otel_loopdetect.cli.options import add_config_arguments, config_from
@@ -24,5 +26,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.format == "json":
         print(json.dumps(asdict(analysis.report), indent=2))
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A pipe on Windows, or an ASCII locale, cannot take every character in a trace.
+            sys.stdout.reconfigure(errors="backslashreplace")
         print(describe_analysis(analysis))
     return int(analysis.report.has_loops)

@@ -1,13 +1,16 @@
 """Check settings against the dataclasses that declare them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import Field, field, fields, is_dataclass, replace
+from dataclasses import Field, asdict, field, fields, is_dataclass, replace
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from otel_loopdetect.core.errors import ConfigError
 from otel_loopdetect.core.printable import printable
 
 Section = TypeVar("Section")
+
+# In TOML, a key that is added at the end of a file lands in its last table.
+_TOP_LEVEL_KEYS = ("preset", "progress_aware", "group_by_conversation", "langfuse_aliases")
 
 
 def bounded(default: Any, *, low: float, high: float = float("inf")) -> Any:
@@ -31,9 +34,10 @@ def unknown(what: str, name: object, known: Iterable[str], place: str = "") -> C
 def table(base: Section, given: object, place: str) -> Section:
     """`base` with the given keys changed."""
     if isinstance(given, type(base)):
-        return given
+        given = asdict(given)  # type: ignore[call-overload]
     if not isinstance(given, Mapping):
-        raise ConfigError(f"[{place}] must be a table of settings, not {_shown(given)}")
+        shown = printable(place, 80)
+        raise ConfigError(f"[{shown}] must be a table of settings, not {_shown(given)}")
     return replace(base, **overlay(base, given, place))  # type: ignore[type-var]
 
 
@@ -45,12 +49,24 @@ def overlay(
     checked = {}
     for key, value in given.items():
         if key not in declared:
-            raise unknown("key", key, [*declared, *also], place)
+            raise _misplaced(key, value, place) or unknown("key", key, [*declared, *also], place)
         if is_dataclass(getattr(base, key)):
             checked[key] = table(getattr(base, key), value, key)
         else:
             checked[key] = _checked(declared[key], value, place)
     return checked
+
+
+def _misplaced(key: str, value: object, place: str) -> ConfigError | None:
+    """Mistakes that TOML's layout invites."""
+    if key in _TOP_LEVEL_KEYS:
+        return ConfigError(
+            f'"{key}" cannot be{_within(place)}. Put it at the top, above every table.'
+        )
+    if isinstance(value, Mapping) and place.startswith('tools."'):
+        quoted = printable(f'{place[:-1]}.{key}"', 80)
+        return ConfigError(f"a table{_within(place)}. A name with a dot needs quotes: [{quoted}]")
+    return None
 
 
 def _checked(declared: Field[Any], value: object, place: str) -> object:
