@@ -78,6 +78,16 @@ def test_bad_input_is_one_line_and_exit_2(loopdetect, tmp_path, name, content, f
     assert line.startswith(f"loopdetect: {path}")
 
 
+def test_a_mistyped_variable_is_one_line_and_exit_2(loopdetect, monkeypatch):
+    monkeypatch.setenv("OTEL_LOOPDETECT_REPEAT_TRESHOLD", "4")
+
+    done = loopdetect("scan", LOOP)
+
+    [line] = done.err.splitlines()
+    assert (done.status, done.out) == (2, "")
+    assert line.endswith('Did you mean "OTEL_LOOPDETECT_REPEAT_THRESHOLD"?')
+
+
 def test_empty_stdin_is_bad_input(process):
     done = process("scan", "-")
 

@@ -29,7 +29,8 @@ def test_text_says_what_looped_from_where_how_often_at_what_cost_and_what_to_try
         f"  from    step 2 of 6 (span {loop.first_span_id})",
         '  steps   search({"q":"refund policy"}) -> no matches',
         "  wasted  4 steps, 400 tokens",
-        "  try     Make the answer say what to do next, or tell the model that it has had it already.",
+        "  try     Make the answer say what to do next, "
+        "or tell the model that it has had it already.",
         "",
         "1 loop: 1 trace, 13 spans, 12 agent steps.",
     ]

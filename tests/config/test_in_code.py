@@ -107,7 +107,8 @@ def test_one_kinds_settings_can_be_given_to_another():
         ),
         (
             {"tools": {"search": {"langfuse_aliases": True}}},
-            '"langfuse_aliases" cannot be in [tools."search"]. Put it at the top, above every table.',
+            '"langfuse_aliases" cannot be in [tools."search"]. '
+            "Put it at the top, above every table.",
         ),
         ({"preset": "strikt"}, 'unknown preset "strikt". Did you mean "strict"?'),
         ({"preset": ["strict"]}, 'unknown preset "[\'strict\']". Did you mean "strict"?'),

@@ -1,6 +1,7 @@
 """The settings, their defaults and the presets."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from os import PathLike
@@ -115,7 +116,7 @@ class Config:
     semantic: SemanticSettings = SemanticSettings()
     tools: tuple[tuple[str, ToolSettings], ...] = ()
 
-    def __init__(self, *, preset: str = "default", **settings: Any) -> None:
+    def __init__(self, /, *, preset: str = "default", **settings: Any) -> None:
         if not isinstance(preset, str) or preset not in _PRESETS:
             raise unknown("preset", preset, _PRESETS)
         object.__setattr__(self, "tools", _tool_overrides(settings.pop("tools", ())))
@@ -124,7 +125,7 @@ class Config:
                 object.__setattr__(self, name, value)
 
     @classmethod
-    def preset(cls, name: str, **settings: Any) -> "Config":
+    def preset(cls, name: str, /, **settings: Any) -> "Config":
         """A named preset, with any settings laid over it."""
         return cls(preset=name, **settings)
 
@@ -146,7 +147,8 @@ def tool_settings(config: Config, name: str) -> ToolSettings:
 
 def _tool_overrides(given: object) -> tuple[tuple[str, ToolSettings], ...]:
     if isinstance(given, tuple):  # as in another Config
-        given = dict(given)
+        with suppress(TypeError, ValueError):
+            given = dict(given)
     if not isinstance(given, Mapping):
         raise ConfigError('"tools" must be a table of tool names, such as [tools."job_*"]')
     return tuple(

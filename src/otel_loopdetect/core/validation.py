@@ -17,17 +17,18 @@ def bounded(default: Any, *, low: float, high: float = float("inf")) -> Any:
     return field(default=default, metadata={"low": low, "high": high})
 
 
-def unknown(what: str, name: object, known: Iterable[str], place: str = "") -> ConfigError:
+def closest(name: str, known: Iterable[str]) -> str | None:
     from difflib import get_close_matches
 
+    by_lower_case = {choice.lower(): choice for choice in known}
+    close = get_close_matches(name.lower(), by_lower_case, n=1)
+    return by_lower_case[close[0]] if close else None
+
+
+def unknown(what: str, name: object, known: Iterable[str], place: str = "") -> ConfigError:
     choices = sorted(known)
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(str(name).lower(), by_lower_case, n=1)
-    advice = (
-        f'Did you mean "{by_lower_case[close[0]]}"?'
-        if close
-        else f"Choose from: {', '.join(choices)}."
-    )
+    close = closest(str(name), choices)
+    advice = f'Did you mean "{close}"?' if close else f"Choose from: {', '.join(choices)}."
     return ConfigError(f'unknown {what} "{printable(str(name), 80)}"{_within(place)}. {advice}')
 
 
@@ -93,7 +94,14 @@ def _checked(declared: Field[Any], value: object, place: str) -> object:
         return value
     else:
         wanted = "true or false" if kind is bool else "a string"
-    raise ConfigError(f'"{declared.name}"{_within(place)} must be {wanted}, not {_shown(value)}')
+    problem = f'"{declared.name}"{_within(place)} must be {wanted}, not {_shown(value)}'
+    if isinstance(value, str) and (
+        value in ("true", "false")
+        if kind is bool
+        else declared.metadata and value.replace(".", "", 1).isdecimal()
+    ):
+        problem += ". Leave out the quotes."
+    raise ConfigError(problem)
 
 
 def _within(place: str) -> str:

@@ -59,7 +59,7 @@ class LoopDetectProcessor(SpanProcessor):
             not callable(on_finding) or inspect.iscoroutinefunction(on_finding)
         ):
             raise TypeError("on_finding must be a plain function: it is called, never awaited")
-        self._config = load_config(config)
+        self._config = load_config(config, warn=partial(logger.warning, "loopdetect: %s"))
         self._on_finding = on_finding
         self._said: dict[str, object] = {}
         self._start_afresh()
