@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-from otel_loopdetect import scan
+from otel_loopdetect import Config, scan
+from otel_loopdetect.dialects import Observer
+
+observe = Observer(Config()).observe
 
 
 def observation(number, kind, name, given=None, answer=None, **more):
@@ -57,8 +60,7 @@ def test_a_langchain_loop_and_its_healthy_twin(save, tool_type):
 def test_cached_tokens_are_counted(load):
     (_, model), _ = load(json.dumps(list(langchain_run(["refunds"], None))))
 
-    assert model.attributes["gen_ai.usage.input_tokens"] == 90
-    assert model.attributes["gen_ai.usage.output_tokens"] == 10
+    assert observe(model).tokens == 100
 
 
 def test_a_batch_export_row_in_snake_case(load):
@@ -79,11 +81,8 @@ def test_a_batch_export_row_in_snake_case(load):
 
     assert (record.parent_id, record.end_ns) == ("0000000000000003", 0)
     assert (record.failed, record.status_message) == (True, "declined")
-    assert record.attributes == {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": "pay",
-        "gen_ai.tool.call.arguments": '{"amount": 5}',
-    }
+    call = observe(record)
+    assert (call.name, call.arguments, call.failed) == ("pay", {"amount": 5}, True)
 
 
 def test_a_tool_s_content_is_taken_out_of_its_messages(load):
@@ -92,8 +91,7 @@ def test_a_tool_s_content_is_taken_out_of_its_messages(load):
 
     [record], _ = load(json.dumps(observation(1, "TOOL", "search", given, answer)))
 
-    assert record.attributes["gen_ai.tool.call.arguments"] == '{"q": 1}'
-    assert record.attributes["gen_ai.tool.call.result"] == "none"
+    assert (observe(record).arguments, observe(record).result) == ({"q": 1}, "none")
 
 
 def test_a_trace_from_the_api_holds_its_own_observations(load):

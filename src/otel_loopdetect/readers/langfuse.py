@@ -2,7 +2,7 @@
 
 Langfuse keeps a span's attributes under "metadata", but moves its content into "input" and
 "output". The content goes back under the keys of the span's own convention. An observation made
-by Langfuse's own SDK has no convention, and is translated into the GenAI one.
+by Langfuse's own SDK gets back the keys which that SDK sends, for their dialect to read.
 """
 
 import re
@@ -43,6 +43,7 @@ _TYPES = (
     "GUARDRAIL",
 )
 _RESPONSE_KEYS = {"choices", "candidates", "generations", "message", "output"}
+_OWN = "langfuse.observation."
 _ADK = "gcp.vertex.agent."
 _SNAKE_CASE = re.compile(r"_([a-z])")
 
@@ -121,14 +122,16 @@ def _restored(
             # Python reprs of messages hide their roles: the whole history would pass for news.
             given = None if isinstance(history[-1], str) else given
         counts = ("llm.token_count.prompt", "llm.token_count.completion")
-        return under("input.value", "output.value") | _usage(observation, *counts)
+        return under("input.value", "output.value") | _counts(observation, *counts)
     if kept.get("ai.operationId") == "ai.toolCall":
         return under("ai.toolCall.args", "ai.toolCall.result")
     if "ai.operationId" in kept:
         return _vercel_model(given, answer, kept)
     if "traceloop.span.kind" in kept and not is_tool:
         return under("traceloop.entity.input", "traceloop.entity.output")
-    return _translated(observation, metadata, kept, given, answer)
+    if any(key.startswith("gen_ai.") for key in kept):
+        return _genai(observation, kept, given, answer)
+    return _own(observation, metadata, given, answer)
 
 
 def _content(stored: Any) -> Any:
@@ -146,40 +149,48 @@ def _vercel_model(given: Any, answer: Any, kept: Object) -> Object:
     return {key: as_text(value) for key, value in restored.items()}
 
 
-def _translated(
-    observation: Object, metadata: Object, kept: Object, given: Any, answer: Any
-) -> Object:
-    name, agent = text_of(observation.get("name")), text_of(parsed(metadata.get("lc_agent_name")))
-    operation = kept.get(_OPERATION) or _OPERATIONS.get(observation["type"])
-    reply = mapping(parsed(answer))
+def _own(observation: Object, metadata: Object, given: Any, answer: Any) -> Object:
+    kind, reply = observation["type"].lower(), mapping(parsed(answer))
     call_id = (mapping(reply.get("kwargs")) or reply).get("tool_call_id")
     # Before Langfuse had a type for tools, only the message that one returns gave it away.
-    if "gen_ai.tool.name" in kept or (call_id and not operation):
-        operation = "execute_tool"
-    elif agent and name == agent:
-        operation = "invoke_agent"
-    elif operation == "invoke_agent" and "langgraph_node" in metadata:
-        operation = None  # The handler takes any graph node with "agent" in its name for one.
+    if call_id and observation["type"] not in _OPERATIONS:
+        kind = "tool"
+    if kind == "generation":
+        given, answer = _prompt(given), _reply(answer)
+    elif kind == "tool":
+        given, answer = _unwrapped(given, answer)
+    own = {f"metadata.{key}": value for key, value in metadata.items()}
+    own |= {"type": kind, "input": given, "output": answer, "usage_details": _usage(observation)}
+    if call_id:
+        own["metadata.tool_call_id"] = call_id
+    return {_OWN + key: as_text(value) for key, value in own.items()}
+
+
+def _genai(observation: Object, kept: Object, given: Any, answer: Any) -> Object:
+    name = text_of(observation.get("name"))
+    operation = kept.get(_OPERATION) or _OPERATIONS.get(observation["type"])
+    if operation == "execute_tool" or "gen_ai.tool.name" in kept:
+        arguments, result = _unwrapped(given, answer)
+        return {
+            _OPERATION: "execute_tool",
+            "gen_ai.tool.name": name.removeprefix("execute_tool "),
+            "gen_ai.tool.call.arguments": as_text(arguments),
+            "gen_ai.tool.call.result": as_text(result),
+        }
     if operation is None:
         return {}
-    if operation == "invoke_agent":
-        agent = name.removeprefix("invoke_agent ")
-    common = {_OPERATION: operation, "gen_ai.agent.name": agent or None}
-    if operation == "execute_tool":
-        return common | {
-            "gen_ai.tool.name": name.removeprefix("execute_tool "),
-            "gen_ai.tool.call.id": as_text(call_id or parsed(metadata.get("tool_call_id"))),
-            # LangChain's input is a Python repr, and its metadata has the arguments themselves.
-            "gen_ai.tool.call.arguments": as_text(
-                metadata.get("inputs") or _only_part(given, "tool_call", "arguments")
-            ),
-            "gen_ai.tool.call.result": as_text(
-                _only_part(answer, "tool_call_response", "response")
-            ),
-        }
-    counts = _usage(observation, "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")
-    messages = {"gen_ai.input.messages": _prompt(given), "gen_ai.output.messages": _reply(answer)}
-    return common | counts | messages
+    return _counts(observation, "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens") | {
+        _OPERATION: operation,
+        "gen_ai.input.messages": as_text(given),
+        "gen_ai.output.messages": _reply(answer),
+    }
+
+
+def _unwrapped(given: Any, answer: Any) -> tuple[Any, Any]:
+    return (
+        _only_part(given, "tool_call", "arguments"),
+        _only_part(answer, "tool_call_response", "response"),
+    )
 
 
 def _only_part(content: Any, kind: str, key: str) -> Any:
@@ -190,8 +201,12 @@ def _only_part(content: Any, kind: str, key: str) -> Any:
     return content
 
 
-def _usage(observation: Object, input_key: str, output_key: str) -> Object:
-    usage = mapping(parsed(observation.get("usageDetails"))) or mapping(observation.get("usage"))
+def _usage(observation: Object) -> Object:
+    return mapping(parsed(observation.get("usageDetails"))) or mapping(observation.get("usage"))
+
+
+def _counts(observation: Object, input_key: str, output_key: str) -> Object:
+    usage = _usage(observation)
 
     def total(side: str) -> int | None:
         # Cached and reasoning tokens are listed apart, as "input_cache_read" and the like.
@@ -200,11 +215,8 @@ def _usage(observation: Object, input_key: str, output_key: str) -> Object:
     return {input_key: total("input"), output_key: total("output")}
 
 
-def _prompt(given: Any) -> str | None:
-    messages = parsed(given)
-    if not objects(messages):
-        return as_text(given)
-    return as_text([_lifted(each) for each in objects(messages) if not _offers_a_tool(each)])
+def _prompt(given: Any) -> Any:
+    return [_with_role(each) for each in objects(parsed(given))] or given
 
 
 def _reply(answer: Any) -> str | None:
@@ -213,21 +225,14 @@ def _reply(answer: Any) -> str | None:
         return as_text(answer)
     if not reply.keys() & {"role", "content", "tool_calls"}:
         reply = {"content": as_text(reply)}  # structured output
-    return as_text([{"role": "assistant"} | _lifted(reply)])
+    return as_text([{"role": "assistant"} | reply])
 
 
-def _offers_a_tool(message: Object) -> bool:
-    """The LangChain handler lists the tools on offer as if they were messages."""
-    definition = mapping(message.get("content")).keys() & {"function", "parameters", "input_schema"}
-    return message.get("role") == "tool" and "tool_call_id" not in message and bool(definition)
-
-
-def _lifted(message: Object) -> Object:
+def _with_role(message: Object) -> Object:
+    """The JavaScript handler gives a tool's message the tool's name for a role."""
     extra = mapping(message.get("additional_kwargs"))
-    keys = ("tool_calls", "tool_call_id")
-    lifted = message | {key: extra[key] for key in keys if extra.get(key) and not message.get(key)}
-    # The JavaScript handler gives a tool's message the tool's name for a role.
-    return lifted | {"role": "tool"} if lifted.get("tool_call_id") else lifted
+    call_id = message.get("tool_call_id") or extra.get("tool_call_id")
+    return message | {"role": "tool"} if call_id else message
 
 
 FORMAT = JsonFormat(
