@@ -240,8 +240,11 @@ def test_a_delay_may_be_a_date(to_http, backend):
     assert 500 < int(to_http.post(encoded(plain())).headers["Retry-After"]) <= 600
 
 
-def test_a_web_page_is_not_an_acknowledgement(to_http, backend):
-    backend.http_answer = lambda _: (200, {"Content-Type": "text/html"}, b"<!doctype html><html>")
+@pytest.mark.parametrize(
+    "page", [b"<HTML>", b"<!DOCTYPE html><p>Sign in", b'<meta http-equiv="refresh" content="0">']
+)
+def test_a_web_page_is_not_an_acknowledgement(to_http, backend, page):
+    backend.http_answer = lambda _: (200, {"Content-Type": "text/html"}, page)
 
     reply = to_http.post(encoded(plain()))
 

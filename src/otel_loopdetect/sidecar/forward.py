@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import re
 import ssl
 import time
 import urllib.request
@@ -26,6 +27,8 @@ _MAX_RESPONSE = 64 << 10
 _SENT_AT_ONCE = 256 << 10
 # How gRPC's own errors start. Unlike the next hop's, these are safe to log.
 _GRPC_CANNOT_CONNECT = ("failed to connect to all", "errors resolving", "DNS resolution failed")
+# Not the content type alone, which many frameworks also give to a bare "OK".
+_WEB_PAGE = re.compile(rb"<(?:!doctype|html|head|body|script|meta|title)\b", re.IGNORECASE)
 _RETRYABLE_STATUSES = {408, 429, 502, 503, 504}
 _RETRYABLE_CODES = {
     grpc.StatusCode.CANCELLED,
@@ -89,7 +92,7 @@ class _HttpForwarder:
             raise Refusal("next_hop", RETRY, message) from None
         if not 200 <= response.status < 300:
             raise _http_refusal(response, answer)
-        if response.content_type == "text/html" and b"<html" in answer.lower():
+        if response.content_type == "text/html" and _WEB_PAGE.search(answer):
             # A backend's user interface often answers 200 to any path.
             message = "the next hop answered with a web page: is --forward its OTLP port?"
             raise Refusal("next_hop", RETRY, message)
