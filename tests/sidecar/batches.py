@@ -7,7 +7,7 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_loopdetect.otlp.proto_spans import records_in
+from otel_loopdetect.otlp.proto_spans import record_of
 from tests.scripted import ScriptedAgent
 
 
@@ -65,7 +65,13 @@ def spans_of(request):
 
 
 def records(*bodies):
-    return [r for body in bodies for r in records_in(ExportTraceServiceRequest.FromString(body))]
+    return [
+        record_of(span, scope.scope.name)
+        for body in bodies
+        for resource in ExportTraceServiceRequest.FromString(body).resource_spans
+        for scope in resource.scope_spans
+        for span in scope.spans
+    ]
 
 
 def findings(*bodies):

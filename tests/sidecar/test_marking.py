@@ -3,6 +3,7 @@
 import gzip
 import random
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -13,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from otel_loopdetect import scan
 from otel_loopdetect.detector import Detector
 from otel_loopdetect.otlp.json_proto import json_to_protobuf
-from otel_loopdetect.otlp.trace_request import spans_in, splice
+from otel_loopdetect.otlp.trace_request import splice
 from otel_loopdetect.otlp.wire import Malformed
 from otel_loopdetect.settings import load_config
 from otel_loopdetect.sidecar import marking
@@ -142,6 +143,7 @@ def test_past_the_caps_on_one_request_the_finding_and_the_root_are_still_marked(
 ):
     [uncapped] = deliver([LOOP])
     monkeypatch.setattr(marking, "_SORTED_AT_ONCE", window)
+    monkeypatch.setattr(marking, "_READ_WHOLE", 0)
     monkeypatch.setattr(marking, "_MAX_MARKS", 0)
 
     [capped] = deliver([LOOP])
@@ -149,6 +151,26 @@ def test_past_the_caps_on_one_request_the_finding_and_the_root_are_still_marked(
     assert len(capped) < len(uncapped)
     assert loops(capped) == loops(uncapped)
     assert records(capped)[-1] == records(uncapped)[-1]
+
+
+@given(st.permutations([*LOOP, *healthy(), *plain(), *plain(note="gen_ai.")]), st.integers(1, 30))
+def test_a_request_is_marked_alike_whole_and_in_portions(spans, size):
+    def marked():
+        detector = Detector(load_config())
+        nameless = request_of(field(5, b"no ids"))
+        return [mark_batch(detector, nameless + encoded(b)) for b in in_batches(spans, size)]
+
+    whole = marked()
+    with patch.object(marking, "_READ_WHOLE", 0):
+        assert marked() == whole
+
+
+def test_a_field_of_a_kind_that_otlp_never_has_costs_no_span(detector):
+    body = b"\x7b\x7c" + encoded(LOOP)  # an empty group
+
+    marked = mark_batch(detector, body)
+
+    assert (marked.body, marked.findings[-1].severity) == (body, "loop")
 
 
 def test_unknown_fields_survive_at_every_level(detector):
@@ -241,9 +263,8 @@ def test_splicing_equals_encoding_the_marked_spans(shape):
 
     body = build(with_marks=False)
     chosen = [marked for resource in shape for scope in resource for _, marked in scope]
-    starts = [start for _, start, _, _ in spans_in(body)]
 
-    marks = {start: mark for start, marked in zip(starts, chosen, strict=True) if marked}
+    marks = {position: mark for position, marked in enumerate(chosen) if marked}
     assert splice(body, marks) == build(with_marks=True)
 
 

@@ -21,13 +21,14 @@ TRACE_DIGITS = 32
 SPAN_DIGITS = 16
 MALFORMED = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 
-_HEX_DIGITS = "0123456789abcdef"
+_is_hex = re.compile("[0-9a-f]+").fullmatch
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 # 16 or 8 bytes. Any other last digit has spare bits, whose loss would merge different ids.
 _BASE64_ID = re.compile(r"[\w+/-]{21}[AQgw](==)?|[\w+/-]{10}[AEIMQUYcgkosw048]=?", re.ASCII)
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR", "Error", "error")
 _PARENT_IS_REMOTE = 0x200
 _DEEPEST_VALUE = 64
+_END_OF_TIME = 2**64
 
 OnDamage = Callable[[str], None]
 
@@ -53,9 +54,9 @@ def records_in(document: dict[str, Any], on_damage: OnDamage | None = None) -> I
 
 def record_of(span: dict[str, Any], scope: str = "") -> SpanRecord:
     get = span.get
-    status = get("status")
-    if not isinstance(status, dict):
-        status = {}
+    status, failed, message = get("status"), False, ""
+    if status and type(status) is dict:
+        failed, message = status.get("code") in _ERROR_CODES, text_of(status.get("message"))
     events = get("events")
     flags = get("flags")
     dropped = get("droppedAttributesCount") or get("dropped_attributes_count")
@@ -68,8 +69,8 @@ def record_of(span: dict[str, Any], scope: str = "") -> SpanRecord:
         _nanoseconds(get("endTimeUnixNano") or get("end_time_unix_nano")),
         attributes_of(get("attributes")),
         _events(events) if events else (),
-        status.get("code") in _ERROR_CODES,
-        text_of(status.get("message")),
+        failed,
+        message,
         count_of(dropped) if dropped else 0,
         bool(flags and count_of(flags) & _PARENT_IS_REMOTE),
         None,
@@ -79,16 +80,16 @@ def record_of(span: dict[str, Any], scope: str = "") -> SpanRecord:
 
 def hex_id(written: object, digits: int) -> str:
     """An id as lower-case hex. One that is neither hex nor base64 is replaced by its hash."""
+    if type(written) is str and len(written) == digits and _is_hex(written):
+        return written
     if type(written) is int:
         written = str(written)
     if not isinstance(written, str) or not written:
         raise ValueError(f"it has no {'trace' if digits == TRACE_DIGITS else 'span'} id")
-    if len(written) == digits and not written.strip(_HEX_DIGITS):
-        return written
     bare = written.strip().lower().removeprefix("0x")
     if _UUID.fullmatch(bare):
         bare = bare.replace("-", "")
-    if 0 < len(bare) <= digits and not bare.strip(_HEX_DIGITS):
+    if len(bare) <= digits and _is_hex(bare):
         return bare.zfill(digits)
     if _BASE64_ID.fullmatch(written):
         raw = base64.b64decode(written + "==", altchars="-_")
@@ -99,14 +100,14 @@ def hex_id(written: object, digits: int) -> str:
 
 def parent_id(written: Any) -> str:
     """Like `hex_id`, but empty for each of the ways to write "no parent"."""
-    if not written or not isinstance(written, str | int):
+    if not written or not isinstance(written, (str, int)):
         return ""
     digits = hex_id(written, SPAN_DIGITS)
     return digits if digits != "0000000000000000" else ""
 
 
 def valid_time(nanoseconds: int) -> int:
-    if not 0 <= nanoseconds < 2**64:
+    if not 0 <= nanoseconds < _END_OF_TIME:
         raise ValueError("its time is out of range")
     return nanoseconds
 
@@ -166,7 +167,8 @@ def _value_of(typed: dict[str, Any], depth: int) -> Any:
 
 def _nanoseconds(written: Any) -> int:
     try:
-        return valid_time(int(written or 0))
+        if 0 <= (time := int(written or 0)) < _END_OF_TIME:
+            return time
     except MALFORMED:
         pass
     try:

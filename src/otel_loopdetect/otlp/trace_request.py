@@ -5,6 +5,7 @@ decode all reach the next hop as they came.
 """
 
 from collections.abc import Container, Iterator, Mapping
+from functools import lru_cache
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -78,52 +79,57 @@ def spans_in(body: bytes) -> Iterator[tuple[Span | None, int, int, str]]:
 
 def encode_marks(annotation: Annotation, taken: Container[str], time_ns: int) -> bytes:
     """Fields to put at the end of a span. A key that the span already has is left as it is."""
-    marks = Span(
-        attributes=_pairs({k: v for k, v in annotation.attributes.items() if k not in taken}),
-        events=[
-            Span.Event(
-                name=FINDING_EVENT,
-                time_unix_nano=time_ns,
-                attributes=_pairs(event_attributes(finding)),
-            )
-            for finding in annotation.findings
-        ],
+    encoded = b"".join(
+        _encoded_attribute(key, tuple(value) if isinstance(value, list) else value)
+        for key, value in annotation.attributes.items()
+        if key not in taken
     )
-    return marks.SerializeToString()
+    for finding in annotation.findings:
+        event = Span.Event(
+            name=FINDING_EVENT, time_unix_nano=time_ns, attributes=_pairs(event_attributes(finding))
+        )
+        encoded += Span(events=[event]).SerializeToString()
+    return encoded
 
 
 def splice(body: bytes, marks: Mapping[int, bytes]) -> bytes:
-    """Add each mark to the span that starts at its key, and correct the lengths around it."""
-    result = wire.Writer()
-    _copy(body, 0, len(body), 1, marks, sorted(marks, reverse=True), result)
-    return result.getvalue()
+    """Add marks to spans, which count from 0 through the request, and correct the lengths."""
+    return _Splicer(body, marks).run()
 
 
-def _copy(
-    body: bytes,
-    at: int,
-    stop: int,
-    depth: int,
-    marks: Mapping[int, bytes],
-    waiting: list[int],
-    result: wire.Writer,
-) -> None:
-    view = memoryview(body)
-    for number, head, start, end in wire.fields(body, at, stop):
-        if not waiting or waiting[-1] >= stop:
-            break
-        if waiting[-1] >= end:
-            continue
-        result.write(view[at:head])
-        opening = result.tell()
-        if depth == len(_PATH):
-            result.write(view[start:end])
-            result.write(marks[waiting.pop()])
-        else:
-            _copy(body, start, end, depth + 1, marks, waiting, result)
-        result.enclose(opening, number)
-        at = end
-    result.write(view[at:stop])
+class _Splicer:
+    def __init__(self, body: bytes, marks: Mapping[int, bytes]) -> None:
+        self._body, self._marks = body, marks
+        self._last = max(marks, default=-1)
+        self._position = -1  # of the latest span
+        self._result = wire.Writer()
+
+    def run(self) -> bytes:
+        self._copy(0, len(self._body), 0)
+        return self._result.getvalue()
+
+    def _copy(self, at: int, stop: int, depth: int) -> None:
+        view, result = memoryview(self._body), self._result
+        holds_spans = depth == len(_PATH) - 1
+        for number, head, start, end in wire.fields(self._body, at, stop):
+            if self._position >= self._last:
+                break
+            if number != _PATH[depth]:
+                continue
+            if holds_spans:
+                self._position += 1
+                if self._position not in self._marks:
+                    continue
+            result.write(view[at:head])
+            opening = result.tell()
+            if holds_spans:
+                result.write(view[start:end])
+                result.write(self._marks[self._position])
+            else:
+                self._copy(start, end, depth + 1)
+            result.enclose(opening, number)
+            at = end
+        result.write(view[at:stop])
 
 
 def _decode(kind: type[_M], body: bytes, start: int, end: int) -> _M | None:
@@ -138,6 +144,11 @@ def _decode(kind: type[_M], body: bytes, start: int, end: int) -> _M | None:
 
 def _too_many() -> wire.TooLarge:
     return wire.TooLarge(f"a request may hold {MAX_SPANS:,} spans: send smaller batches")
+
+
+@lru_cache(256, typed=True)  # The steps of a loop get the same marks, but for the count.
+def _encoded_attribute(key: str, value: Value) -> bytes:
+    return Span(attributes=_pairs({key: value})).SerializeToString()
 
 
 def _pairs(attributes: Mapping[str, Value]) -> list[KeyValue]:

@@ -51,6 +51,15 @@ def fields(data: bytes, at: int, stop: int) -> Iterator[tuple[int, int, int, int
     """
     while at < stop:
         head = at
+        # Nearly every field is a message with a tag of one byte and a length of one or two.
+        if data[at] & 0x87 == _LENGTH_DELIMITED and data[at] > 7 and at + 2 < stop:
+            size, start = data[at + 1], at + 2
+            if size > 127:
+                size, start = size & 127 | data[start] << 7, at + 3
+            if size < 1 << 14 and start + size <= stop:
+                at = start + size
+                yield data[head] >> 3, head, start, at
+                continue
         tag, at = _varint_at(data, at, stop)
         number, kind = tag >> 3, tag & 7
         if not number:

@@ -19,6 +19,7 @@ _PARSED_AT_ONCE = 4 * limits.MIB
 _PRUNED_BELOW = 6 * limits.DEEPEST_VALUE
 _LONGEST_LITERAL = len(r"\ud83d\ude00")
 _FIRST_PROBE = 512
+_FEW_LINES = 64
 _LAST_WORD = re.compile(r'[^\s,\]}"]{0,16}+\s*+\Z')
 _MEMBER = re.compile(rf"[\s,]*+({STRING})\s*+:\s*+")
 _BRACKET = re.compile(rf"{STRING}|(?P<cut>\"|\n\{{)|(?P<open>[\[{{])|(?P<close>[\]}}])")
@@ -185,7 +186,16 @@ class Window:
         last_break = self.text.rfind("\n", 0, index)
         if last_break < 0:
             return self._line, self._line_start
-        return self._line + self.text.count("\n", 0, index), self.offset + last_break + 1
+        return self._line + _line_breaks(self.text, index), self.offset + last_break + 1
+
+
+def _line_breaks(text: str, end: int) -> int:
+    """A line is often a whole request, and `find` passes over text much faster than `count`."""
+    at = 0
+    for found in range(_FEW_LINES):
+        if not (at := text.find("\n", at, end) + 1):
+            return found
+    return _FEW_LINES + text.count("\n", at, end)
 
 
 def _value_at(text: str, index: int) -> tuple[Any, int]:

@@ -2,15 +2,17 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
 from os.path import commonprefix
 from typing import NamedTuple
 
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
 
 from otel_loopdetect.core.finding import Finding
+from otel_loopdetect.core.span import SpanRecord
 from otel_loopdetect.detector import Detector
 from otel_loopdetect.otlp import trace_request, wire
 from otel_loopdetect.otlp.proto_spans import record_of
@@ -21,6 +23,8 @@ _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 _WORTH_SEARCHING = 600
 # For the record and the detector's work on it, whatever the span holds.
 _WEIGHT_OF_SPAN = 512
+# Twice an SDK's batch. So few spans add little to the weight of a request that is decoded whole.
+_READ_WHOLE = 1024
 # Both are about twice what the Collector's largest default batch needs, and bound our memory.
 _SORTED_AT_ONCE = 16_384
 _MAX_MARKS = 2 << 20  # past this many bytes, only findings and root and agent stamps are written
@@ -37,12 +41,13 @@ class Marked:
 
 @dataclass(slots=True)
 class _Marks:
-    by_start: dict[int, bytes] = field(default_factory=dict)
+    by_position: dict[int, bytes] = field(default_factory=dict)
     size: int = 0
 
 
 class _Place(NamedTuple):
     end_ns: int
+    position: int  # among the request's spans
     start: int
     end: int
     scope: str
@@ -50,12 +55,35 @@ class _Place(NamedTuple):
 
 def mark_batch(detector: Detector, body: bytes) -> Marked:
     """Raises `Malformed` or `TooLarge` before the detector has seen any of the request."""
-    if (count := _count_if_plain(detector, body)) is not None:
-        return Marked(body, count)
+    marked, marks = Marked(body), _Marks()
+    request = trace_request.decode_whole(body)
+    if request is not None:
+        scopes = [scope for resource in request.resource_spans for scope in resource.scope_spans]
+        count = sum(len(scope.spans) for scope in scopes)
+        if _is_plain(detector, body, scopes, count):
+            return Marked(body, count)
+        found = _records_to_check(detector, scopes, marked) if count <= _READ_WHOLE else None
+        del request, scopes  # to make room for the detector
+        if found is not None:
+            _check(detector, found, marked, marks)
+            # Protobuf steps over fields of a kind that OTLP never has, and `splice` does not.
+            with suppress(wire.Malformed):
+                _add(marks, marked)
+            return marked
+    _check_in_portions(detector, marked, marks)
+    _add(marks, marked)
+    return marked
 
+
+def _add(marks: _Marks, marked: Marked) -> None:
+    if marks.by_position:
+        marked.body = trace_request.splice(marked.body, marks.by_position)
+
+
+def _check_in_portions(detector: Detector, marked: Marked, marks: _Marks) -> None:
+    """For a request that would take too much memory whole, or has a span that we cannot decode."""
+    body = marked.body
     hints = [hint for hint in _hints(detector.marker_keys) if hint in body]
-    marked = Marked(body)
-    marks = _Marks()
     spans = trace_request.spans_in(body)
     while True:
         sorted_so_far = marked.spans
@@ -63,19 +91,23 @@ def mark_batch(detector: Detector, body: bytes) -> Marked:
         if not sorted_so_far and marked.spans == _SORTED_AT_ONCE:
             deque(trace_request.spans_in(body), maxlen=0)  # to raise now, if it is going to
         for portion in _portions(body, traces):
-            _check(detector, portion, marked, marks)
+            _check(detector, _records_at(body, portion), marked, marks)
         if marked.spans - sorted_so_far < _SORTED_AT_ONCE:
             break
-    if marks.by_start:
-        marked.body = trace_request.splice(body, marks.by_start)
-    return marked
 
 
-def _check(detector: Detector, portion: list[_Place], marked: Marked, marks: _Marks) -> None:
-    records = [record_of(Span.FromString(marked.body[p.start : p.end]), p.scope) for p in portion]
+def _records_at(body: bytes, places: list[_Place]) -> dict[int, SpanRecord]:
+    return {p.position: record_of(Span.FromString(body[p.start : p.end]), p.scope) for p in places}
+
+
+def _check(
+    detector: Detector, records: dict[int, SpanRecord], marked: Marked, marks: _Marks
+) -> None:
+    if not records:
+        return
     marked.checked += len(records)
-    annotations = detector.process_batch(records)
-    for place, record, annotation in zip(portion, records, annotations, strict=True):
+    annotations = detector.process_batch(list(records.values()))
+    for (position, record), annotation in zip(records.items(), annotations, strict=True):
         if annotation is None:
             continue
         if not annotation.resent:
@@ -86,8 +118,8 @@ def _check(detector: Detector, portion: list[_Place], marked: Marked, marks: _Ma
             and KINDS not in annotation.attributes
         ):
             continue
-        if added := trace_request.encode_marks(annotation, record.attributes, place.end_ns):
-            marks.by_start[place.start] = added
+        if added := trace_request.encode_marks(annotation, record.attributes, record.end_ns):
+            marks.by_position[position] = added
             marks.size += len(added)
 
 
@@ -101,25 +133,45 @@ def _hints(marker_keys: frozenset[str]) -> list[bytes]:
     return [commonprefix(keys).encode() for keys in namespaces.values()]  # noqa: RUF071
 
 
-def _count_if_plain(detector: Detector, body: bytes) -> int | None:
-    """The number of spans, if the detector needs to see none of them."""
-    request = trace_request.decode_whole(body)
-    if request is None:
-        return None
-    groups = [scope.spans for resource in request.resource_spans for scope in resource.scope_spans]
-    count, markers = sum(map(len, groups)), detector.marker_keys
+def _is_plain(detector: Detector, body: bytes, scopes: list[ScopeSpans], count: int) -> bool:
+    """Whether the detector needs to see none of the spans."""
+    markers = detector.marker_keys
     if len(body) < count * _WORTH_SEARCHING:
         if any(hint in body for hint in _hints(markers)):
-            return None
+            return False
     elif not markers.isdisjoint(
-        pair.key for spans in groups for span in spans for pair in span.attributes
+        pair.key for scope in scopes for span in scope.spans for pair in span.attributes
     ):
-        return None
-    if detector.flagged_traces():
-        trace_ids = {span.trace_id for spans in groups for span in spans}
-        if any(detector.is_flagged(trace_id.hex()) for trace_id in trace_ids):
-            return None
-    return count
+        return False
+    if not detector.flagged_traces():
+        return True
+    trace_ids = {span.trace_id for scope in scopes for span in scope.spans}
+    return not any(detector.is_flagged(trace_id.hex()) for trace_id in trace_ids)
+
+
+def _records_to_check(
+    detector: Detector, scopes: list[ScopeSpans], marked: Marked
+) -> dict[int, SpanRecord]:
+    """By position: what `_traces_to_check` would choose, from spans that are decoded already."""
+    traces: dict[bytes, list[tuple[int, int, Span, str]]] = {}
+    for scope in scopes:
+        name, spans = scope.scope.name, scope.spans[:]
+        for position, span in enumerate(spans, marked.spans):
+            if _are_ids(trace_id := span.trace_id, span.span_id):
+                entry = span.end_time_unix_nano, position, span, name
+                traces.setdefault(trace_id, []).append(entry)
+            else:
+                marked.unread += 1
+        marked.spans += len(spans)
+    hints = _hints(detector.marker_keys)
+    records = {}
+    for trace_id, entries in traces.items():
+        encoded = (span.SerializeToString() for _, _, span, _ in entries)
+        has_agent = any(hint in span for span in encoded for hint in hints)
+        if has_agent or detector.is_flagged(trace_id.hex()):
+            for _, position, span, name in sorted(entries):
+                records[position] = record_of(span, name)
+    return records
 
 
 def _traces_to_check(
@@ -134,11 +186,11 @@ def _traces_to_check(
     with_agent: set[bytes] = set()
     for span, start, end, scope in spans:
         marked.spans += 1
-        if span is None or not _has_ids(span):
+        if span is None or not _are_ids(trace_id := span.trace_id, span.span_id):
             marked.unread += 1
             continue
-        trace_id = span.trace_id
-        traces.setdefault(trace_id, []).append(_Place(span.end_time_unix_nano, start, end, scope))
+        place = _Place(span.end_time_unix_nano, marked.spans - 1, start, end, scope)
+        traces.setdefault(trace_id, []).append(place)
         if trace_id not in with_agent:
             for hint in hints:
                 if body.find(hint, start, end) >= 0:
@@ -151,10 +203,9 @@ def _traces_to_check(
     ]
 
 
-def _has_ids(span: Span) -> bool:
-    trace_id, span_id = span.trace_id, span.span_id
+def _are_ids(trace_id: bytes, span_id: bytes) -> bool:
     return (
-        (len(trace_id), len(span_id)) == (16, 8) and trace_id != _NO_TRACE and span_id != _NO_SPAN
+        len(trace_id) == 16 and len(span_id) == 8 and trace_id != _NO_TRACE and span_id != _NO_SPAN
     )
 
 
