@@ -180,7 +180,7 @@ def test_a_strands_swarm_is_refused_its_third_hop():
         def think(self, results):
             return super().think(results) or "Handed over."
 
-    hooks = [strands.LoopGuardHooks(STRICT)]
+    hooks = [strands.LoopGuardHooks(LoopGuard(STRICT))]
     researcher = Speaker(hands_to("writer", "draft the report"))
     writer = Speaker(hands_to("researcher", "find more sources"))
     Swarm(
@@ -213,7 +213,9 @@ def test_openai_agents_that_hand_back_and_forth_are_halted(config, most_hops):
     editor.handoffs, writer.handoffs = [writer], [editor]
 
     with pytest.raises(LoopDetected) as caught:
-        asyncio.run(agents.Runner.run(editor, PROMPT, hooks=openai_agents.LoopGuardHooks(config)))
+        asyncio.run(
+            agents.Runner.run(editor, PROMPT, hooks=openai_agents.LoopGuardHooks(LoopGuard(config)))
+        )
 
     assert caught.value.finding.kind == "delegation"
     assert 3 <= sum(brain.model_calls for brain in brains) <= most_hops

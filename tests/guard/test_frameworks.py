@@ -51,7 +51,9 @@ def test_strict_executes_two_calls_of_an_exact_loop(framework):
     store = Shop()
 
     with pytest.raises(LoopDetected):
-        asyncio.run(framework(Brain(shop.stubborn()), store.tools, Config.preset("strict")))
+        asyncio.run(
+            framework(Brain(shop.stubborn()), store.tools, LoopGuard(Config.preset("strict")))
+        )
 
     assert len(store.ran) == 2
 
@@ -119,7 +121,7 @@ def test_a_tool_that_is_decorated_too_is_counted_once(framework):
 def test_a_bug_of_ours_does_not_reach_the_agent(framework, monkeypatch):
     monkeypatch.setattr("otel_loopdetect.boundary.RERAISE", False)
     monkeypatch.setattr("otel_loopdetect.guard.witness.Witness.foresee", lambda *_: 1 / 0)
-    monkeypatch.setattr("otel_loopdetect.guard.witness.Witness.add_call", lambda *_: 1 / 0)
+    monkeypatch.setattr("otel_loopdetect.guard.witness.Witness.add", lambda *_: 1 / 0)
     store = Shop()
 
     assert asyncio.run(framework(Brain(shop.poller()), store.tools, LoopGuard())) == "done"

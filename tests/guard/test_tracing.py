@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
-from otel_loopdetect import Config, LoopDetected, LoopDetectProcessor, LoopGuard, scan
+from otel_loopdetect import LoopDetected, LoopDetectProcessor, LoopGuard, scan
 from tests.guard import frameworks, shop
 from tests.guard.frameworks import Brain
 from tests.guard.shop import NOTHING, Shop
@@ -166,7 +166,7 @@ def strands(provider):
 def test_a_frameworks_trace_has_the_decisions_and_no_step_for_a_refusal(instrument):
     traced = Traced()
     with instrument(traced.provider) as framework, pytest.raises(LoopDetected):
-        asyncio.run(framework(Brain(shop.stubborn()), Shop().tools, Config()))
+        asyncio.run(framework(Brain(shop.stubborn()), Shop().tools, LoopGuard()))
 
     assert [event["loopdetect.action"] for event in traced.events] == ["steer"] * 3 + ["halt"]
     assert [(each.kind, each.count) for each in scan(traced.spans).findings] == [("repeat", 3)]

@@ -37,4 +37,4 @@ class LoopDetected(Exception):
         self.finding = finding
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.finding,)
+        return type(self), (self.finding,), vars(self)

@@ -4,22 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from otel_loopdetect.guard.calls import ENCLOSING, NOT_GIVEN, Call
+from otel_loopdetect.guard.calls import ENCLOSING, Call
 from otel_loopdetect.guard.decision import ALLOW, LoopDetected
-from otel_loopdetect.guard.run import GuardedRun
+from otel_loopdetect.guard.referee import Referee
+from otel_loopdetect.guard.replies import NOT_GIVEN, Reply
 
 
 class Gate:
-    """Checks the call as it is made. With no run, it lets the call through."""
+    """Checks the call as it is made. With no run or no call, it lets everything through."""
 
-    def __init__(
-        self, run: GuardedRun | None, tool: str, arguments: Any, asked_by: str = "", said: str = ""
-    ) -> None:
-        self.run = run
-        self.call: Call | None = (
-            None if run is None else run._describe(tool, arguments, asked_by, said)
-        )
-        self.decision = ALLOW if run is None else run._check(self.call)
+    def __init__(self, run: Referee | None = None, call: Call | None = None) -> None:
+        self.run, self.call = run, call
+        self.decision = ALLOW if run is None else run.check(call)
         self._outer = ENCLOSING.get()
 
     @property
@@ -38,9 +34,11 @@ class Gate:
     def leave(self) -> None:
         ENCLOSING.set(self._outer)
 
-    def record(self, result: Any = NOT_GIVEN, error: BaseException | str | None = None) -> None:
+    def record(
+        self, result: Any = NOT_GIVEN, error: BaseException | str | None = None, effect: Any = None
+    ) -> None:
         if self.run is not None:
-            self.run._record(self.call, result, error)
+            self.run.record(self.call, Reply(result, error, effect=effect))
 
     @contextmanager
     def running(self, pauses: tuple[type[BaseException], ...] = ()) -> Iterator[None]:
@@ -50,7 +48,9 @@ class Gate:
             yield
         except pauses:
             raise
-        except Exception as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # A caller's timeout shows here as a cancellation.
             self.record(error=error)
             raise
         finally:

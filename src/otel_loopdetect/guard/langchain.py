@@ -1,7 +1,7 @@
 """The guard for LangChain's `create_agent` and for LangGraph's `ToolNode`."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from itertools import islice, takewhile
 from typing import Any
 
@@ -13,10 +13,9 @@ from langgraph.types import Command
 
 from otel_loopdetect.boundary import Boundary
 from otel_loopdetect.core.handoff_calls import is_handoff
+from otel_loopdetect.core.values import as_text
 from otel_loopdetect.guard.gate import Gate
-from otel_loopdetect.guard.loop_guard import LoopGuard, guard_from
-from otel_loopdetect.guard.run import GuardedRun
-from otel_loopdetect.settings import ConfigSource
+from otel_loopdetect.guard.loop_guard import LoopGuard, shelf_of
 
 __all__ = ["LoopGuardMiddleware"]
 
@@ -33,10 +32,9 @@ class LoopGuardMiddleware(AgentMiddleware[Any, Any, Any]):
     chain, while a pause for approval, a summary and a handoff do not.
     """
 
-    def __init__(self, guard: LoopGuard | ConfigSource = None) -> None:
+    def __init__(self, guard: LoopGuard | None = None) -> None:
         super().__init__()
-        self._guard = guard_from(guard)
-        self._sees_model_calls = False
+        self._shelf = shelf_of(guard)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Answer]
@@ -79,48 +77,38 @@ class LoopGuardMiddleware(AgentMiddleware[Any, Any, Any]):
         return response
 
     def _open_gate(self, request: ToolCallRequest) -> Gate:
-        call, shelf = request.tool_call, self._guard._shelf
-        run, asked_by, said = None, "", ""
-        with _ADAPTING, shelf.lock:
-            keys = _response_keys(request.state)
-            said = _said_since_handoff(request.state) if is_handoff(call["name"]) else ""
-            if keys:
-                key, run = self._find(keys)
-                shelf.take(key)
-                run, asked_by = run or self._guard.run(), str(keys[0])
-                shelf.put(keys[0], run)
-        return Gate(run, call["name"], call["args"], asked_by, said)
+        with _ADAPTING:
+            if keys := _response_keys(request.state):
+                run, tool = self._shelf.claim(keys), request.tool_call["name"]
+                said = _said_since_handoff(request.state) if is_handoff(tool) else ""
+                if (call := run.describe(tool, request.tool_call["args"], said)) is not None:
+                    call.asked_by = str(keys[0])
+                return Gate(run, call)
+        return Gate()
 
     def _refuse(self, gate: Gate, request: ToolCallRequest) -> ToolMessage:
         # Halting at the next model call instead leaves every tool call answered, so that the
         # thread can be resumed. A bare ToolNode has no such hook.
-        if not self._sees_model_calls:
+        if gate.run is not None and not gate.run.sees_model_calls:
             gate.raise_if_halted()
         call = request.tool_call
         return ToolMessage(gate.refusal, tool_call_id=call["id"], name=call["name"], status="error")
 
     @contextmanager
     def _model_call(self, request: ModelRequest[Any]) -> Iterator[None]:
-        self._sees_model_calls = True
         run = None
         with _ADAPTING:
-            _, run = self._find(_response_keys(request.state))
-        with (run or self._guard.run()).model_call():
+            run = self._shelf.find(_response_keys(request.state))
+        with nullcontext() if run is None else run.model_call():
             yield
 
     def _drop_if_finished(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> None:
         with _ADAPTING:
             if not any(getattr(message, "tool_calls", None) for message in response.result):
-                key, run = self._find(_response_keys(request.state))
+                keys = _response_keys(request.state)
                 # After a handoff, an answer may only send control back to a supervisor.
-                if run is not None and not run._witness.has_handed_off:
-                    self._guard._shelf.take(key)
-
-    def _find(self, keys: Sequence[Hashable]) -> tuple[Hashable, GuardedRun | None]:
-        for key in keys:
-            if (run := self._guard._shelf.get(key)) is not None:
-                return key, run
-        return None, None
+                if (run := self._shelf.find(keys)) is not None and not run.has_handed_off:
+                    self._shelf.take(keys)
 
 
 def _responses(state: Any) -> Iterator[AIMessage]:
@@ -149,14 +137,20 @@ def _said_since_handoff(state: Any) -> str:
     return " ".join(reversed(said)).strip()
 
 
+def _content(message: Any) -> Any:
+    return message.get("content") if isinstance(message, dict) else getattr(message, "content", "")
+
+
 def _record(gate: Gate, answer: object) -> None:
     with _ADAPTING:
         if isinstance(answer, ToolMessage) and answer.status == "error":
-            gate.record(error=str(answer.content))
+            gate.record(error=str(answer.content) or "error")
         elif isinstance(answer, ToolMessage):
             gate.record(answer.content)
         elif isinstance(answer, Command) and isinstance(answer.update, dict):
-            last = answer.update.get("messages", [])[-1:]
-            gate.record(answer.update | {"messages": [getattr(m, "content", m) for m in last]})
+            effect = dict(answer.update)
+            messages = effect.pop("messages", [])
+            last = messages[-1:] if isinstance(messages, list) else [messages]
+            gate.record("".join(as_text(_content(each)) for each in last), effect=effect)
         else:
             gate.record()

@@ -3,14 +3,12 @@
 import json
 from dataclasses import dataclass
 from math import ceil
-from typing import Any
 
 from otel_loopdetect.core.finding import Finding, Kind
-from otel_loopdetect.core.values import as_text
 from otel_loopdetect.guard.breaker import Ruling
+from otel_loopdetect.guard.excerpts import excerpt
 from otel_loopdetect.schema import REFUSAL_PREFIX
 
-_EXCERPT_LENGTH = 160
 _ATTEMPTS_SHOWN = 3
 
 _INSTEAD: dict[Kind, str] = {
@@ -33,13 +31,6 @@ class Attempt:
     tool: str
     arguments: str
     result: str | None
-
-
-def excerpt(value: Any) -> str:
-    text = " ".join(as_text(value)[: 4 * _EXCERPT_LENGTH].split())
-    # Model clients cannot send a lone surrogate.
-    text = text.encode(errors="replace").decode()
-    return text if len(text) <= _EXCERPT_LENGTH else text[: _EXCERPT_LENGTH - 1] + "…"
 
 
 def refusal(

@@ -22,13 +22,12 @@ from agents import (
 )
 
 from otel_loopdetect.boundary import Boundary
-from otel_loopdetect.core.config import tool_settings
 from otel_loopdetect.core.handoff_calls import handoff_in, is_handoff
 from otel_loopdetect.guard import calls
 from otel_loopdetect.guard.gate import Gate
-from otel_loopdetect.guard.loop_guard import LoopGuard, guard_from
-from otel_loopdetect.guard.run import GuardedRun
-from otel_loopdetect.settings import ConfigSource
+from otel_loopdetect.guard.loop_guard import LoopGuard, shelf_of
+from otel_loopdetect.guard.referee import Referee
+from otel_loopdetect.guard.replies import Reply
 
 __all__ = ["LoopGuardHooks"]
 
@@ -39,7 +38,7 @@ _ADAPTING = Boundary("guarding an OpenAI Agents run")
 class _Turn:
     """One model response."""
 
-    run: GuardedRun
+    run: Referee
     start_ns: int
     handoff: tuple[str, str] | None = None  # the tool's name and the request
     gates: dict[str, Gate] = field(default_factory=dict)
@@ -52,8 +51,8 @@ _TURNS: WeakValueDictionary[tuple[int, str], _Turn] = WeakValueDictionary()
 class LoopGuardHooks(RunHooks[Any]):
     """`Runner.run(agent, prompt, hooks=LoopGuardHooks())`"""
 
-    def __init__(self, guard: LoopGuard | ConfigSource = None) -> None:
-        self._guard = guard_from(guard)
+    def __init__(self, guard: LoopGuard | None = None) -> None:
+        self._shelf = shelf_of(guard)
         self._turns: WeakKeyDictionary[RunContextWrapper[Any], _Turn] = WeakKeyDictionary()
 
     async def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
@@ -73,8 +72,8 @@ class LoopGuardHooks(RunHooks[Any]):
         input_items: list[Any],
     ) -> None:
         last = self._turns.get(context)
-        run = self._guard.run() if last is None else last.run
-        run._raise_if_halted()
+        run = self._shelf.new_run() if last is None else last.run
+        run.raise_if_halted()
         self._turns[context] = _Turn(run, calls.now_ns())
 
     async def on_llm_end(
@@ -82,7 +81,7 @@ class LoopGuardHooks(RunHooks[Any]):
     ) -> None:
         with _ADAPTING:
             turn = self._turns[context]
-            turn.run._responded(turn.start_ns)
+            turn.run.model_responded(turn.start_ns)
             said = " ".join(ItemHelpers.extract_last_text(item) or "" for item in response.output)
             for item in response.output:
                 if item.type == "function_call":
@@ -92,7 +91,7 @@ class LoopGuardHooks(RunHooks[Any]):
                         turn.handoff = item.name, f"{said} {request or ''}".strip()
                 elif item.type.endswith("_call"):
                     # A hosted or built-in tool has no guardrail. It may well change the world.
-                    turn.run._record(calls.Call(item.type, None, None))
+                    turn.run.record(calls.Call(item.type), Reply())
 
     async def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
         with _ADAPTING:
@@ -108,11 +107,8 @@ class LoopGuardHooks(RunHooks[Any]):
             if turn is None:
                 return
             tool, request = turn.handoff or (f"transfer_to_{to_agent.name}", None)
-            if not tool_settings(turn.run._config, tool).ignore:
-                call = calls.describe_handoff(tool, to_agent.name, request)
-                # No hook can turn a handoff back, so the run stops before the next agent speaks.
-                if turn.run._check(call, can_steer=False).action == "allow":
-                    turn.run._record(call)
+            # No hook can turn a handoff back, so the run stops before the next agent speaks.
+            turn.run.hand_off(tool, to_agent.name, request, can_steer=False)
 
 
 def _turn_of(context: Any) -> _Turn | None:
@@ -123,7 +119,9 @@ def _check(data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
     with _ADAPTING:
         context = data.context
         if (turn := _turn_of(context)) is not None:
-            gate = Gate(turn.run, context.tool_name, context.tool_arguments or {})
+            gate = Gate(
+                turn.run, turn.run.describe(context.tool_name, context.tool_arguments or {})
+            )
             if gate.refusal is not None:
                 return ToolGuardrailFunctionOutput.reject_content(gate.refusal)
             turn.gates[context.tool_call_id] = gate

@@ -7,11 +7,10 @@ from typing import Any, Self
 from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, SkipToolExecution
-from pydantic_ai.messages import ModelResponse, ToolCallPart
+from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn
 
 from otel_loopdetect.guard.gate import Gate
-from otel_loopdetect.guard.loop_guard import LoopGuard, guard_from
-from otel_loopdetect.settings import ConfigSource
+from otel_loopdetect.guard.loop_guard import LoopGuard, shelf_of
 
 __all__ = ["LoopGuardCapability"]
 
@@ -19,9 +18,9 @@ __all__ = ["LoopGuardCapability"]
 class LoopGuardCapability(AbstractCapability[Any]):
     """`Agent(model, capabilities=[LoopGuardCapability()])`"""
 
-    def __init__(self, guard: LoopGuard | ConfigSource = None) -> None:
-        self._guard = guard_from(guard)
-        self._run = self._guard.run()
+    def __init__(self, guard: LoopGuard | None = None) -> None:
+        self._shelf = shelf_of(guard)
+        self._run = self._shelf.new_run()
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -29,7 +28,7 @@ class LoopGuardCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         own = copy(self)
-        own._run = self._guard.run()
+        own._run = self._shelf.new_run()
         return own
 
     async def wrap_model_request(
@@ -52,10 +51,13 @@ class LoopGuardCapability(AbstractCapability[Any]):
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
         # As the model wrote them: validated arguments can be objects of any kind.
-        gate = Gate(self._run, call.tool_name, call.args or {})
+        gate = Gate(self._run, self._run.describe(call.tool_name, call.args or {}))
         if gate.refusal is not None:
             return gate.refusal
         with gate.running(pauses=(ApprovalRequired, CallDeferred, SkipToolExecution)):
             result = await handler(args)
-        gate.record(result)
+        if isinstance(result, ToolReturn):  # Its metadata is not for the model.
+            gate.record(result.return_value, effect=result.content)
+        else:
+            gate.record(result)
         return result

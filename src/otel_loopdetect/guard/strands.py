@@ -21,9 +21,8 @@ from otel_loopdetect.core.values import as_text
 from otel_loopdetect.guard import calls
 from otel_loopdetect.guard.decision import LoopDetected
 from otel_loopdetect.guard.gate import Gate
-from otel_loopdetect.guard.loop_guard import LoopGuard, guard_from
-from otel_loopdetect.guard.run import GuardedRun
-from otel_loopdetect.settings import ConfigSource
+from otel_loopdetect.guard.loop_guard import LoopGuard, shelf_of
+from otel_loopdetect.guard.referee import Referee
 
 __all__ = ["LoopGuardHooks"]
 
@@ -34,7 +33,7 @@ _ADAPTING = Boundary("guarding a Strands agent")
 
 @dataclass(slots=True)
 class _Invocation:
-    run: GuardedRun
+    run: Referee
     model_start_ns: int = 0
     halt: LoopDetected | None = None
     gates: dict[str, Gate] = field(default_factory=dict)
@@ -43,8 +42,8 @@ class _Invocation:
 class LoopGuardHooks(HookProvider):
     """`Agent(model, hooks=[LoopGuardHooks()])`. Give a swarm's agents the same instance."""
 
-    def __init__(self, guard: LoopGuard | ConfigSource = None) -> None:
-        self._guard = guard_from(guard)
+    def __init__(self, guard: LoopGuard | None = None) -> None:
+        self._shelf = shelf_of(guard)
         self._invocations: WeakKeyDictionary[object, _Invocation] = WeakKeyDictionary()
 
     def register_hooks(self, registry: HookRegistry, **kwargs: Any) -> None:
@@ -59,8 +58,8 @@ class LoopGuardHooks(HookProvider):
         with _ADAPTING:
             if event.agent in self._invocations and not event.messages:
                 return  # It resumes after an interrupt.
-            handed = self._guard._shelf.take(event.invocation_state.get(_BATON))
-            self._invocations[event.agent] = _Invocation(handed or self._guard.run())
+            handed = self._shelf.take([event.invocation_state.get(_BATON)])
+            self._invocations[event.agent] = _Invocation(handed or self._shelf.new_run())
 
     def _end(self, event: AfterInvocationEvent) -> None:
         invocation = None
@@ -80,7 +79,7 @@ class LoopGuardHooks(HookProvider):
             return
         invocation.model_start_ns = calls.now_ns()
         try:
-            invocation.run._raise_if_halted()
+            invocation.run.raise_if_halted()
         except LoopDetected as halt:
             # The event loop would wrap it in an error of its own, so it is raised after the loop.
             invocation.halt, event.cancel = halt, str(halt)
@@ -88,7 +87,7 @@ class LoopGuardHooks(HookProvider):
     def _after_model(self, event: AfterModelCallEvent) -> None:
         invocation = self._invocations.get(event.agent)
         if invocation is not None and invocation.model_start_ns:
-            invocation.run._responded(invocation.model_start_ns)
+            invocation.run.model_responded(invocation.model_start_ns)
             invocation.model_start_ns = 0
 
     def _before_tool(self, event: BeforeToolCallEvent) -> None:
@@ -96,7 +95,7 @@ class LoopGuardHooks(HookProvider):
             invocation, use = self._invocations.get(event.agent), event.tool_use
             if invocation is None or event.cancel_tool:
                 return
-            gate = Gate(invocation.run, use["name"], use["input"])
+            gate = Gate(invocation.run, invocation.run.describe(use["name"], use["input"]))
             if gate.refusal is not None:
                 event.cancel_tool = gate.refusal
                 return
@@ -116,9 +115,9 @@ class LoopGuardHooks(HookProvider):
             parts = event.result.get("content", ())
             text = "\n".join(as_text(part.get("text", part.get("json", part))) for part in parts)
             if event.result.get("status") == "error":
-                gate.record(error=text)
+                gate.record(error=text or "error")
                 return
             gate.record(text)
             if gate.call is not None and gate.call.target is not None:
                 key = event.invocation_state[_BATON] = uuid4().hex
-                self._guard._shelf.put(key, gate.run)
+                self._shelf.put(key, gate.run)

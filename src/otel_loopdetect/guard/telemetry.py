@@ -1,10 +1,12 @@
-"""Write the guard's decisions on the span that is current, if there is one."""
+"""The span that is current, if there is one: what it says, and the decisions written on it."""
 
 import sys
 from typing import Any
 
 from otel_loopdetect import schema
 from otel_loopdetect.guard.decision import Decision
+
+Ids = tuple[str, str]  # of the trace and the span
 
 
 def current_span() -> Any:
@@ -23,13 +25,24 @@ def current_span() -> Any:
     return span if span.get_span_context().is_valid else None
 
 
-def ids_of(span: Any) -> tuple[str, str]:
+def current_ids() -> Ids | None:
+    span = current_span()
+    if span is None:
+        return None
     context = span.get_span_context()
     return f"{context.trace_id:032x}", f"{context.span_id:016x}"
 
 
-def write(span: Any, tool: str, decision: Decision, breaker: str) -> None:
-    finding = decision.finding
+def declared(tool: str) -> tuple[bool | None, Any]:
+    """The progress and the state that the application has set on this tool's span."""
+    span = current_span()
+    attributes = (getattr(span, "attributes", None) if _is_span_of(span, tool) else None) or {}
+    progress = attributes.get(schema.PROGRESS)
+    return progress if isinstance(progress, bool) else None, attributes.get(schema.STATE)
+
+
+def write(tool: str, decision: Decision, breaker: str) -> None:
+    span, finding = current_span(), decision.finding
     if span is None or finding is None or not span.is_recording():
         return
     # On a full span the SDK would drop the application's oldest entry for each of ours.

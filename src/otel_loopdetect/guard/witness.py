@@ -8,17 +8,22 @@ from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.finding import Finding
 from otel_loopdetect.core.handoff_calls import is_delegation
 from otel_loopdetect.core.recent import put
-from otel_loopdetect.core.step import Outcome, Step
+from otel_loopdetect.core.step import Outcome, Step, StepKind
 from otel_loopdetect.core.values import as_text
 from otel_loopdetect.engine.episode import Episode
 from otel_loopdetect.engine.lane import Lane
 from otel_loopdetect.engine.run import Run, Verdict
 from otel_loopdetect.engine.steps import handoff_step
+from otel_loopdetect.guard import objects
 from otel_loopdetect.guard.breaker import Loop
 from otel_loopdetect.guard.calls import Call
-from otel_loopdetect.guard.messages import Attempt, excerpt
+from otel_loopdetect.guard.flights import Flight
+from otel_loopdetect.guard.messages import Attempt
+from otel_loopdetect.guard.pace import Pace
+from otel_loopdetect.guard.replies import Examined
+from otel_loopdetect.guard.telemetry import Ids
 from otel_loopdetect.rules.evidence import Evidence
-from otel_loopdetect.semantic.quadrants import Embedded, Quadrants
+from otel_loopdetect.semantic.quadrants import Quadrants
 
 _AGENTS_KEPT = 32
 _ATTEMPTS_KEPT = 64
@@ -46,8 +51,9 @@ class Testimony:
 
 
 class Witness:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, pace: Pace) -> None:
         self._config = config
+        self._pace = pace
         self._run = Run(config)
         self._agent = self._new_agent()
         self._agents: dict[str, _Agent] = {}
@@ -66,8 +72,10 @@ class Witness:
     def has_handed_off(self) -> bool:
         return self._hops > 0
 
-    def identify(self, step: Step, ids: tuple[str, str] | None) -> None:
+    def stamp(self, step: Step, flight: Flight, end_ns: int, ids: Ids | None) -> None:
         step.trace_id, step.span_id = ids or (self._trace_id, os.urandom(8).hex())
+        step.start_ns = step.decided_ns = flight.start_ns
+        step.end_ns, step.asked_by = end_ns, flight.asked_by
 
     def attempts(self, loop: Loop, call: Call) -> list[Attempt]:
         """The loop's calls, oldest first, ending with this one if it has been tried."""
@@ -77,28 +85,40 @@ class Witness:
             if digest in loop.actions and digest != call.digest
         ]
         own = None if call.digest is None else self._attempts.get(call.digest)
+        if own is None and not self._attempts and call.digest in loop.actions:
+            own = Attempt(call.tool, call.quote, None)  # The processor saw it, and keeps no text.
         return others if own is None else [*others, own]
 
-    def add_call(
-        self, call: Call, step: Step, result: str | None, embedded: Embedded | None
-    ) -> Testimony:
-        agent = self._agent
+    def add(self, call: Call, examined: Examined) -> Testimony:
+        step = examined.step
+        if call.digest is not None:
+            attempt = Attempt(call.tool, call.quote, examined.quote)
+            put(self._attempts, call.digest, attempt, _ATTEMPTS_KEPT)
+        if step.kind is StepKind.HANDOFF:
+            testimony = self._add_handoff(call, step)
+        else:
+            testimony = self._add_call(call, examined)
+        self._pace.note(step)
+        return testimony
+
+    def _add_call(self, call: Call, examined: Examined) -> Testimony:
+        agent, step = self._agent, examined.step
         step.delegates = is_delegation(call.tool)
-        self._remember(call, result)
+        self._pace.explain(step, agent.lane.steps)
         before_ns = self._run.progress_ns
         loop = self._loop_in(self._run.add(agent.lane, step), agent.lane, call)
         self._did_work |= self._run.progress_ns != before_ns
         is_novel = step.advanced
         if agent.quadrants is not None:
-            reading = agent.quadrants.add(step, embedded)
+            reading = agent.quadrants.add(step, examined.embedded)
             is_novel = is_novel and not reading.is_stale
             loop = loop or self._loop_of(reading.evidence, agent.lane, call)
         return Testimony(loop, is_novel, step.is_declared or step.outcome is Outcome.NEWS)
 
-    def add_handoff(self, call: Call, step: Step) -> Testimony:
+    def _add_handoff(self, call: Call, step: Step) -> Testimony:
         conversation = self._run.conversation
         step.hop = self._hops = self._hops + 1
-        self._remember(call, None)
+        self._pace.explain(step, conversation.steps)
         verdicts = self._run.add(conversation, step, excused=self._did_work)
         self._did_work = False
         self._agent.yielded_ns = step.end_ns
@@ -125,6 +145,7 @@ class Witness:
         same = [old for old in lane.steps if old.action and old.action.digest == call.digest]
         if same and same[-1].is_declared and same[-1].advanced:
             return None
+        self._pace.explain(step, lane.steps)
         evidence = self._run.foresee(lane, call.action, step)
         if evidence is None:
             return None
@@ -138,10 +159,14 @@ class Witness:
 
     def _nested(self, call: Call, step: Step, enclosing: Sequence[Call]) -> Loop | None:
         """Agents that call each other as tools: no call returns while the loop runs."""
-        if not is_delegation(call.tool) and all(each.tool != call.tool for each in enclosing):
-            return None
+        if not is_delegation(call.tool):
+            outer = [each.digest for each in enclosing if each.tool == call.tool]
+            # A plain function may well call itself on a smaller and similar input.
+            is_recursion = call.is_decorated and call.digest not in outer
+            if not outer or (is_recursion and self._config.progress_aware):
+                return None
         chain = list(enumerate((*enclosing, call), start=1))[-_CHAIN_CHECKED:]
-        hops = [(each.tool, as_text(each.arguments), hop) for hop, each in chain]
+        hops = [(each.tool, _brief(each), hop) for hop, each in chain]
         return self._try_chain(hops, call, step)
 
     def _try_chain(
@@ -171,15 +196,13 @@ class Witness:
             return None
         return _loop(Episode(evidence, lane.steps).finding(), evidence.steps, call)
 
-    def _remember(self, call: Call, result: str | None) -> None:
-        if call.digest is not None:
-            shown = None if result is None else excerpt(result)
-            attempt = Attempt(call.tool, excerpt(call.arguments), shown)
-            put(self._attempts, call.digest, attempt, _ATTEMPTS_KEPT)
-
     def _new_agent(self) -> _Agent:
         quadrants = Quadrants(self._config) if self._config.semantic.enabled else None
         return _Agent(self._run.new_lane(), quadrants)
+
+
+def _brief(call: Call) -> str:
+    return as_text(objects.identified(call.arguments))
 
 
 def _loop(finding: Finding, steps: Sequence[Step], call: Call) -> Loop:

@@ -1,0 +1,68 @@
+"""How much of the time between two calls was waiting, which makes the rules patient."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import pairwise
+
+from otel_loopdetect.core.config import Config
+from otel_loopdetect.core.step import SECOND, Step
+
+_GAPS_KEPT = 32
+_SHORT_OF_A_PAUSE_NS = 4 * SECOND  # The rules take five seconds for a pause that was meant.
+_GROWTH = 1.25
+_JITTER_NS = SECOND // 4
+
+
+class Pace:
+    """Where the model's time is not known, a long gap is the model's unless the gaps are growing.
+
+    A sleep step, a pending result and a declared poller show waiting without any clock.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.knows_model_time = False
+        self._is_literal = not config.progress_aware
+        self._model_ns = 0
+        self._ended_ns = 0
+        self._gaps: deque[tuple[Step, int]] = deque(maxlen=_GAPS_KEPT)  # since the last success
+
+    def add_model_time(self, spent_ns: int) -> None:
+        self.knows_model_time = True
+        self._model_ns += spent_ns
+
+    def explain(self, step: Step, earlier: Sequence[Step]) -> None:
+        """Set `model_ns` to all the time since the lane's last step that was not waiting."""
+        idle_ns = self._gap_before(step)
+        if not (self.knows_model_time or self._is_literal):
+            attempts = self._since_first_try(step)
+            is_backoff = _is_growing([*(gap for _, gap in attempts), idle_ns])
+            # The earlier gaps too, or a model that was slower once would buy many calls.
+            for old, gap in attempts:
+                old.idle_ns = gap if is_backoff else min(gap, _SHORT_OF_A_PAUSE_NS)
+            idle_ns = idle_ns if is_backoff else min(idle_ns, _SHORT_OF_A_PAUSE_NS)
+        if earlier:
+            step.model_ns = max(0, step.start_ns - earlier[-1].end_ns - idle_ns)
+
+    def note(self, step: Step) -> None:
+        """For a step that the engine has judged."""
+        if step.advanced and not step.failed:
+            self._gaps.clear()
+        self._gaps.append((step, self._gap_before(step)))
+        self._ended_ns, self._model_ns = step.end_ns, 0
+
+    def _gap_before(self, step: Step) -> int:
+        return max(0, step.start_ns - self._ended_ns - self._model_ns)
+
+    def _since_first_try(self, step: Step) -> list[tuple[Step, int]]:
+        gaps = list(self._gaps)
+        first = next((at for at, (old, _) in enumerate(gaps) if old.action == step.action), 0)
+        return gaps[first + 1 :]
+
+
+def _is_growing(gaps: Sequence[int]) -> bool:
+    """Each is longer than the last, or with jitter, the later half is longer than the earlier."""
+    half = len(gaps) // 2
+    return half > 0 and (
+        all(later > earlier + _JITTER_NS for earlier, later in pairwise(gaps))
+        or sum(gaps[-half:]) > sum(gaps[:half]) * _GROWTH
+    )
