@@ -72,6 +72,9 @@ class Detector:
     def is_flagged(self, trace_id: str) -> bool:
         return trace_id in self._runs.loops
 
+    def has_run(self, trace_id: str) -> bool:
+        return self._runs.get(trace_id) is not None
+
     def flagged_traces(self) -> Collection[str]:
         return self._runs.loops.keys()
 

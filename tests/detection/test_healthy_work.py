@@ -2,6 +2,7 @@
 
 import pytest
 
+from otel_loopdetect import Config
 from tests.detection.support import findings, fresh_id, loops, names, prose
 
 PAGE = prose("page", 150)
@@ -13,6 +14,23 @@ def test_retesting_after_each_edit(agent):
         agent.tool("test", {}, error="1 failed: test_total. " + PAGE)
 
     assert findings(agent) == ()
+
+
+def test_several_checks_after_each_edit(agent):
+    for name in names(15):
+        agent.tool("edit", {"path": "app.py", "old": name, "new": prose(name, 4)}, "File edited.")
+        for check in ("lint", "types", "test"):
+            agent.tool("run", {"cmd": check}, prose(check, 25))
+
+    assert findings(agent) == ()
+
+
+def test_several_jobs_polled_in_turn(agent):
+    for round_ in range(12):
+        for job in range(5):
+            agent.tool("status", {"job": job}, "finished" if round_ > 10 - job else "running")
+
+    assert loops(agent) == []
 
 
 def test_edits_that_differ_only_in_punctuation(agent):
@@ -159,7 +177,8 @@ def test_waiting_that_is_meant(agent, how):
 
 
 @pytest.mark.parametrize(
-    "waits", [(1, 2, 4, 8, 16, 32), (0.6, 0.9, 2.5, 3.1, 9), (2, 4, 8, 8, 8, 8)]
+    "waits",
+    [(1, 2, 4, 8, 16, 32), (0.6, 0.9, 2.5, 3.1, 9), (2, 4, 8, 8, 8, 8), (0.9, 0.3, 0.7, 4.6, 3.2)],
 )
 def test_retries_that_back_off(agent, waits):
     for wait in waits:
@@ -172,6 +191,15 @@ def test_retries_that_back_off(agent, waits):
 def test_identical_calls_in_one_turn(agent):
     agent.batch([("roll", {}, "6")] * 8)
     agent.batch([("report", {"region": name}, None) for name in names(8)], error="bad month")
+
+    assert findings(agent) == ()
+
+
+def test_calls_after_one_model_span_whose_output_is_not_captured(agent):
+    agent.span("chat", {"gen_ai.operation.name": "chat"})
+    for name in names(8):
+        call = {"gen_ai.tool.name": "report", "gen_ai.tool.call.arguments": f'{{"in": "{name}"}}'}
+        agent.span("execute_tool report", call, error="bad month")
 
     assert findings(agent) == ()
 
@@ -257,3 +285,26 @@ def test_agents_in_a_row_that_each_do_one_part(agent, answer):
             agent.say(answer.format(n=n))
 
     assert findings(agent) == ()
+
+
+@pytest.mark.parametrize("lead_speaks", [False, True])
+def test_a_checker_given_one_template_for_each_item(agent, lead_speaks):
+    brief = "Check that the supplier {} has a valid tax number and report what you find."
+    with agent.delegate("lead", "Check these suppliers: " + " ".join(names(7))):
+        for name in names(7):
+            if lead_speaks:
+                agent.batch([], asks=[("task", {"brief": brief.format(name)})])
+            with agent.delegate("checker", brief.format(name)):
+                agent.say("The tax number of this supplier is valid.")
+
+    assert loops(agent) == []
+
+
+def test_returning_to_the_caller_is_no_hop(agent):
+    with agent.delegate("lead", "Write the report."):
+        for name in names(4):
+            agent.say(prose(("plan", name)))
+            with agent.delegate(name, prose(("brief", name))):
+                agent.say(prose(name))
+
+    assert findings(agent, Config.preset("strict")) == ()

@@ -1,9 +1,11 @@
 """Ways of being stuck that do not repeat byte for byte."""
 
 import contextlib
+import functools
 import itertools
 
 import pytest
+from opentelemetry.trace import set_span_in_context as within
 
 from otel_loopdetect import Config
 from tests.detection.support import findings, fresh_id, kinds, loops, names, position, prose
@@ -254,3 +256,37 @@ def test_a_doubt_that_becomes_a_loop_keeps_its_id(agent):
 
     assert doubt.severity == "warning"
     assert [(each.id, each.severity) for each in findings(agent)] == [(doubt.id, "loop")]
+
+
+def test_a_repeat_inside_rounds_that_declare_no_progress_is_one_finding(agent):
+    for _ in range(8):
+        with agent.inside("round", {"loopdetect.progress": False}):
+            agent.tool("search", {"q": "refund policy"}, "no matches")
+
+    assert kinds(agent) == ["repeat"]
+
+
+def test_two_agents_that_reply_and_hand_back(agent):
+    for _ in range(5):
+        for name, other in (("sales", "billing"), ("billing", "sales")):
+            with agent.delegate(name, f"Please handle this refund, {name}."):
+                agent.say(prose(other, 12))
+
+    assert kinds(agent) == ["delegation"]
+
+
+def test_a_wrapper_of_no_length_is_the_same_call(agent):
+    call = {
+        "gen_ai.tool.name": "search",
+        "gen_ai.tool.call.arguments": "{}",
+        "gen_ai.tool.call.result": "none",
+    }
+    start = functools.partial(agent.tracer.start_span, attributes=call)
+    for _ in range(2):
+        now = agent.wait(1)
+        with agent.inside("round", {}) as parent:
+            outer = start("search", within(parent), start_time=now)
+            start("search", within(outer), start_time=now).end(now)
+            outer.end(now)
+
+    assert findings(agent) == ()

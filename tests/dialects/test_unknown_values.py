@@ -57,7 +57,12 @@ def test_short_values_still_loop_under_a_length_limit():
 
 @pytest.mark.parametrize(
     "cut",
-    [PREAMBLE[:1000], PREAMBLE[:4095], PREAMBLE[:4096], f'{{"rows": ["{PREAMBLE}'[:777]],
+    [
+        PREAMBLE[:1000],
+        PREAMBLE[:4095],
+        PREAMBLE[:4096],
+        f'{{"rows": ["{PREAMBLE}'[:777],
+    ],
     ids=len,
 )
 def test_a_result_that_was_cut_further_down_the_pipeline(agent, cut):
@@ -116,12 +121,19 @@ def test_the_same_call_with_a_withheld_result_is_only_a_warning(agent, placehold
 
 @pytest.mark.parametrize(
     "arguments",
-    [{"to": "[REDACTED]", "subject": "Hello"}, {"mail": {"to": "[REDACTED]"}, "subject": "Hello"}],
-    ids=["top level", "nested"],
+    [{"to": "[REDACTED]"}, {"mail": {"to": "[REDACTED]"}}, {"text": "Hello <REDACTED>, welcome"}],
+    ids=["top level", "nested", "in a text"],
 )
 def test_calls_that_differ_only_in_a_withheld_argument(agent, arguments):
     for _ in range(12):
         agent.tool("send_email", arguments, "ok")
+
+    assert loops(agent) == []
+
+
+def test_short_results_that_differ_only_in_a_withheld_part(agent):
+    for _ in range(12):
+        agent.tool("serve_next", {"desk": 1}, "Now serving [REDACTED].")
 
     assert loops(agent) == []
 

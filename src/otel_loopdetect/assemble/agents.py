@@ -60,6 +60,7 @@ class Agent:
     # Its last model call, for the steps that follow.
     model_id: str = ""
     model_start_ns: int = 0
+    hidden_outputs: int = 0  # model calls in a row whose output was not captured
     model_ns: int = 0
     tokens: int | None = None
     state: Any = None

@@ -39,7 +39,7 @@ def blind_spots(tally: Tally) -> list[str]:
     ]
     if missing:
         problem = f"Tool calls have no {' or '.join(missing)} to compare"
-    elif tally.model_calls and not tally.with_output and not calls:
+    elif tally.has_blind_run or (tally.model_calls and not tally.with_output and not calls):
         problem = "Model calls have no messages to compare"
     else:
         return []

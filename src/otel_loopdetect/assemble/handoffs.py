@@ -116,7 +116,7 @@ def _take_over(
     since_ns = place.start_ns if is_new and nearest is not None else span.start_ns
     nested = False
     if is_new and holder is not None and not holder.has_yielded:
-        nested = place.outer is not None and place.outer.span_id == holder.place.span_id
+        nested = _is_inside(agent, holder)
     elif is_new and holder is not None and not agent.last_ns:
         is_late = since_ns - control.active_ns >= NEW_TURN_NS
         lead = place.outer
@@ -125,13 +125,22 @@ def _take_over(
                 control.name, control.hops = lead.name, max(0, holder.hops - 1)
         elif is_late or agent.name == holder.name == control.name:
             restart(state)  # another top-level invocation
-    handed, _ = _enter(state, agent.name, request, span, since_ns, nested=nested)
+    if not is_new and holder is not None and _is_inside(holder, agent) and not control.is_announced:
+        # The agent that it called on has answered, which is no hop.
+        handed, control.name, control.hops = True, agent.name, agent.hops
+        control.gave_news = holder.message is not None and holder.message.outcome is Outcome.NEWS
+    else:
+        handed, _ = _enter(state, agent.name, request, span, since_ns, nested=nested)
     if handed and agent.last_ns and state.run.progress_ns > agent.yielded_ns:
         state.run.progress(agent.lane, state.run.progress_ns)  # The others have got somewhere.
     agent.hops = control.hops
     agent.did_work |= control.gave_news and control.holder is not None
     agent.has_yielded = agent.was_idle = False
     return handed
+
+
+def _is_inside(inner: Agent, outer: Agent) -> bool:
+    return inner.place.outer is not None and inner.place.outer.span_id == outer.place.span_id
 
 
 def _enter(

@@ -9,6 +9,7 @@ from otel_loopdetect.core.fingerprint import result_of
 from otel_loopdetect.core.handoff_calls import is_delegation, is_handoff
 from otel_loopdetect.core.step import Outcome, Step, StepKind
 from otel_loopdetect.core.values import as_text, parsed
+from otel_loopdetect.core.volatile import without_turn_counter
 from otel_loopdetect.dialects.observation import Call, Observation, Round
 from otel_loopdetect.dialects.payloads import result_in
 from otel_loopdetect.engine.steps import call_step
@@ -42,7 +43,7 @@ def take_user_message(
     is_request: bool = False,
 ) -> None:
     run = state.run
-    heard = result_of(text)
+    heard = result_of(text and without_turn_counter(text))
     digest = None if heard is None else heard.digest
     message, agent.message = None if is_request else agent.message, None
     asks_again = agent.used_tools and digest is not None and digest == agent.request

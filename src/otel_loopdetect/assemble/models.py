@@ -12,6 +12,7 @@ from otel_loopdetect.dialects.observation import Message, Observation
 from otel_loopdetect.engine.steps import message_step
 
 _CALLS_PER_TURN = 256
+_ENOUGH_FOR_A_LOOP = 3
 
 
 def model_ended(state: RunState, span: Observation, find: FindSpan) -> None:
@@ -41,10 +42,14 @@ def model_ended(state: RunState, span: Observation, find: FindSpan) -> None:
         if span.tokens is not None:
             agent.tokens = (agent.tokens or 0) + span.tokens
     agent.model_id, agent.model_start_ns = span.span_id, span.start_ns
+    agent.hidden_outputs = agent.hidden_outputs + 1 if output is None else 0
     agent.state, agent.progress = span.state, span.progress
     state.control.acts(agent, span.end_ns)
     if output is None:
         state.tally.note_blind(span.scope)
+        # A call that failed has no output either, and no tokens.
+        if agent.hidden_outputs >= _ENOUGH_FOR_A_LOOP and span.tokens and not agent.used_tools:
+            state.tally.has_blind_run = True
         if span.declares and not agent.used_tools:
             _says(state, agent, span, None)
         return

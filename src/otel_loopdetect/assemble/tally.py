@@ -28,6 +28,7 @@ class Tally:
     with_arguments: int = 0
     with_results: int = 0
     agent_calls: int = 0  # agent spans with no step inside them
+    has_blind_run: bool = False  # one showed nothing of its model calls, whatever the others did
     blind_scopes: set[str] = field(default_factory=set)
 
     def note_call(self, step: Step, scope: str) -> None:

@@ -9,6 +9,7 @@ from otel_loopdetect.core.fingerprint import action_of
 from otel_loopdetect.core.handoff_calls import handoff_in, is_delegation, is_handoff
 from otel_loopdetect.core.step import Step, StepKind
 from otel_loopdetect.dialects.observation import Observation
+from otel_loopdetect.rules.likeness import same_action
 
 
 def tool_ended(state: RunState, span: Observation, step: Step, find: FindSpan) -> None:
@@ -36,6 +37,8 @@ def tool_ended(state: RunState, span: Observation, step: Step, find: FindSpan) -
     arguments = span.arguments
     if asked is None:
         agent.stray_tool_ns = span.end_ns
+        if agent.hidden_outputs:
+            _presume_one_response(agent, step)
     else:
         if step.action is None and asked.arguments is not None:
             arguments = asked.given
@@ -81,6 +84,15 @@ def _handoff_ended(state: RunState, span: Observation, asked: Asked | None, find
         state.control.name = target
 
 
+def _presume_one_response(agent: Agent, step: Step) -> None:
+    """The calls after a model's uncaptured output were asked for together, until one repeats."""
+    together = (each for each in agent.lane.steps if each.asked_by == agent.model_id)
+    if any(same_action(each, step) for each in together):
+        agent.hidden_outputs = 0
+    else:
+        step.asked_by = agent.model_id
+
+
 def _history_will_show(agent: Agent, span: Observation, asked: Asked | None) -> bool:
     """The tool's span has no result, but this agent's model spans do."""
     is_bare = span.result is None and not span.declares
@@ -92,7 +104,8 @@ def _wraps_last_call(agent: Agent, step: Step, span: Observation) -> bool:
     if not agent.lane.steps:
         return False
     last = agent.lane.steps[-1]
-    if last.name != step.name or not (span.start_ns < last.end_ns and last.start_ns < span.end_ns):
+    if last.name != step.name:
         return False
-    is_same_call = span.call_id != "" and span.call_id == agent.last_call_id
+    overlaps = span.start_ns < last.end_ns and last.start_ns < span.end_ns
+    is_same_call = overlaps and span.call_id != "" and span.call_id == agent.last_call_id
     return is_same_call or span.span_id == agent.last_parent_id

@@ -12,6 +12,7 @@ from zlib import crc32
 _OPENING_WORDS = 12
 _OPENING_BYTES = 400
 _EXIT_BYTES = 100
+_ARGUMENT_BYTES = 4096
 _STATUS_WORDS = 60
 
 _FAILURE_WORDS = frozenset(
@@ -22,14 +23,15 @@ _FAILURE_WORDS = frozenset(
 _FAILURE = re.compile(
     rb"(?:error|exception)\b|\b(?:traceback|failed|failure|fatal|invalid|denied|forbidden"
     rb"|unauthorized|unable\s+to|cannot|could\s+not|couldn.t|can.t|not\s+(?:found|exist|allowed"
-    rb"|permitted|a\s+valid|recognized|available|supported)|no\s+such|timed\s+out|refused"
+    rb"|permitted|a\s+valid|recognized|supported)|no\s+such|timed\s+out|refused"
     rb"|unknown\s+(?:tool|command|function|column)|unavailable|rejected|too\s+many|exceeded"
     rb"|is\s+(?:wrong|incorrect)|t\s+understand|(?:success|ok)\W{1,4}false"
     rb"|(?:exit|return)[ _]?(?:code|status)\W{1,4}[1-9])"
 )
 _DENIED_FAILURE = re.compile(
     rb"\b(?:no|0|without)\s+(?:error|failed|failure)s?"
-    rb"""|(?:error|failed|failure|exception)s?["']?\s*[:=]\s*(?:null|none|false|0|\[\]|""|'')"""
+    rb"""|(?:error|failed|failure|exception)s?["']?\s*[:=]\s*(?:null|none|false|0|\[]|{}|""|'')"""
+    rb"""|(?:errors|failed|failures)["']?\s*[:=]\s*\d{1,2}\b"""  # one of a job's counters
 )
 _EXIT_ZERO = re.compile(rb"(?:exit|return)[ _]?(?:code|status)\W{1,4}0\b")
 _DONE_WORDS = frozenset(
@@ -44,15 +46,18 @@ _NOTHING = re.compile(
 )
 _PENDING_WORDS = frozenset(
     b"pending running queued processing waiting progress provisioning starting building "
-    b"deploying creating initializing initialising still yet ready unfinished".split()
+    b"deploying creating initializing initialising still yet ready unfinished inprogress "
+    b"containercreating status state phase".split()
 )
 _PENDING = re.compile(
-    rb"\b(?:pending|(?<!of )(?<!while )running|queued|processing|waiting"
-    rb"|in[\s_-]progress|provisioning|starting"
-    rb"|building|deploying|creating|initiali[sz]ing|still|yet|not[\s_]ready|unfinished"
-    rb"|ready\W{1,4}false)\b"
+    rb"(?:creating|(?<![a-z])(?:pending|(?<!of )(?<!while )running|queued|processing|waiting"
+    rb"|in[\s_-]?progress|provisioning|starting|building|deploying|initiali[sz]ing|yet"
+    rb"|(?:still\s|(?:status|state|phase)\W?[:=]\W{0,2})"
+    rb"(?!miss|fail|warn|noth|pass|show)[a-z]{2,20}ing"
+    rb"|not[\s_]ready|unfinished|ready\W{1,4}false))\b"
 )
-_WAIT = re.compile(rb"(?<![a-z])(?:sleep|wait|pause)(?![a-z])")
+_WAIT = re.compile(r"(?:(?<![a-z])(?i:sleep|wait|pause)|Sleep|Wait|Pause)(?![a-z])")
+_PAGE_NUMBER = re.compile(rb"(?:page|offset|limit)[a-z_]{0,8}\W{1,4}(\d+)")
 _SLEEP_COMMAND = re.compile(rb"\bsleep[\s(]+\d")
 
 
@@ -107,10 +112,12 @@ def says_done(words: Sequence[bytes]) -> bool:
     )
 
 
-def asks_for_a_page(arguments: bytes) -> bool:
-    return b"page" in arguments or b"offset" in arguments or b"limit" in arguments
+def page_numbers(arguments: bytes) -> Sequence[bytes]:
+    if b"page" in arguments or b"offset" in arguments or b"limit" in arguments:
+        return _PAGE_NUMBER.findall(arguments, 0, _ARGUMENT_BYTES)
+    return ()
 
 
 @lru_cache(maxsize=256)
 def _is_named_for_waiting(tool: str) -> bool:
-    return _WAIT.search(tool.lower().encode(errors="replace")) is not None
+    return _WAIT.search(tool) is not None

@@ -13,13 +13,16 @@ from zlib import crc32
 from xxhash import xxh3_64_intdigest as digest
 
 from otel_loopdetect.core import cues, volatile
+from otel_loopdetect.core.arguments import MAY_HOLD_NOISE, from_python_repr, without_noise
 from otel_loopdetect.core.values import canonical, parsed
+from otel_loopdetect.core.withheld import hides_a_part
 from otel_loopdetect.core.words import normalised, tokens
 
 NO_WORDS: frozenset[int] = frozenset()
 
 _SKETCH_BYTES = 8192
 _ACTION_SKETCH_BYTES = 4096
+_SHORT_TEXT = 30  # words
 _WHITE_SPACE = b" \t\r\n\f\v"
 
 
@@ -31,7 +34,7 @@ class Action:
     words: frozenset[int]  # of the values: argument names would make all calls look alike
     figures: frozenset[int]  # the words that hold a digit
     waits: bool = False
-    pages: bool = False  # its numbers say which part to fetch, not which thing
+    pages: frozenset[int] = NO_WORDS  # the figures that say which part to fetch, not which thing
 
 
 @dataclass(slots=True)
@@ -57,15 +60,17 @@ class Result:
 def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) -> Action | None:
     """None when the arguments are unknown."""
     arguments = parsed(arguments)
+    if isinstance(arguments, str):
+        arguments = from_python_repr(arguments)
     data = None if arguments is None else canonical(arguments)
     if data is None:
         return None
     text = normalised(data)
-    if not isinstance(arguments, str) and (
-        volatile_keys or volatile.MAY_HOLD_VOLATILE_KEY.search(text)
-    ):
-        arguments = volatile.without_volatile_keys(arguments, volatile_keys)
+    if not isinstance(arguments, str) and (volatile_keys or MAY_HOLD_NOISE.search(text)):
+        arguments = without_noise(name, arguments, volatile_keys)
         text = normalised(canonical(arguments) or data)
+    if hides_a_part(text):
+        return None
     values = text
     if isinstance(arguments, dict):
         for key in arguments if len(arguments) < 64 else ():
@@ -76,7 +81,7 @@ def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) ->
         frozenset(map(crc32, words)),
         frozenset(map(crc32, filterfalse(bytes.isalpha, words))),
         cues.asks_to_wait(name, text),
-        cues.asks_for_a_page(text),
+        frozenset(map(crc32, cues.page_numbers(text))),
     )
 
 
@@ -89,6 +94,7 @@ def result_of(value: Any) -> Result | None:
     unsketched = 0
     if len(text) > _SKETCH_BYTES:
         text, unsketched = _shortened(text)
+    whole = text
     text, stamps, is_timed = volatile.take_stamps(text)
     found = tokens(text)
     distinct = set(found)
@@ -105,6 +111,11 @@ def result_of(value: Any) -> Result | None:
             figures = list(filterfalse(ids.__contains__, figures))
             content = b"".join(filterfalse(ids.__contains__, found)) or b" "
             stamps += ids
+    if len(words) <= _SHORT_TEXT:
+        if (stamps or text is not whole) and volatile.is_whole_answer(words):
+            content, figures = whole, list(filterfalse(bytes.isalpha, tokens(whole)))
+        elif hides_a_part(text) and not cues.says_failed(text, words):
+            return None
     hashed, numbers = list(map(crc32, words)), list(map(crc32, figures))
     return Result(
         digest(content or text.translate(None, _WHITE_SPACE), unsketched),

@@ -28,6 +28,8 @@ def handoff_in(tool: str, arguments: Any) -> tuple[str, str | None]:
     arguments = parsed(arguments)
     if not isinstance(arguments, Mapping):
         return target, None if arguments is None else as_text(arguments)
-    key = next((key for key in _TARGET_KEYS if isinstance(arguments.get(key), str)), None)
+    # The target is shown in findings, so it is read only where it must be an agent's name.
+    keys = _TARGET_KEYS if match is None or target.lower() == "agent" else ()
+    key = next((key for key in keys if isinstance(arguments.get(key), str)), None)
     rest = (as_text(arguments[other]) for other in sorted(arguments, key=str) if other != key)
     return target if key is None else arguments[key], " ".join(rest)

@@ -61,12 +61,14 @@ class Step:
     gain: float = 0.0  # how many fruitless attempts this step excuses
     novelty: float | None = None  # the share of the content that was new
     substantial: bool = False  # more than an acknowledgement
+    sounds_failed: bool = False  # only its text says so
     empty: bool = False
     pending: bool = False
     drifting: bool = False  # stale, but for a detail that might be progress
     attempt: object = None  # equal for steps that count as the same; None when unknown
     visits: int = 1  # turns that made this attempt, this one included
     visits_since_progress: int = 1
+    rechecks: bool = False  # one of the known calls that are made again right after progress
     period: int = 0  # steps since its last visit
     periodic_steps: int = 0  # steps running with that same period
     loop_id: str = ""  # of the finding that the step belongs to

@@ -1,20 +1,7 @@
 """Values that change on every call and tell the agent nothing: ids, clocks, budgets."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
-
-_ARGUMENT_KEYS = frozenset(
-    "requestid traceid spanid correlationid idempotencykey nonce callid toolcallid".split()
-)
-_CLOCK_KEYS = frozenset(("timestamp", "ts", "requestedat", "sentat"))
-_WALL_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|1\d{9}")
-_MAX_DEPTH = 8
-# Walking the arguments is slow in Python, so it is done only where such a key may be.
-MAY_HOLD_VOLATILE_KEY = re.compile(
-    rb'"(?:(?:request|trace|span|correlation|call|tool|idempotency|requested|sent)[\w-]{2,8}'
-    rb'|nonce|timestamp|ts)":'
-)
+from collections.abc import Collection, Iterable
 
 # A receipt has an id or two. A result with more is a list of things, and the ids are its content.
 _RECEIPT_IDS = 4
@@ -42,36 +29,24 @@ _EPOCH_STARTS = (b"15", b"16", b"17", b"18", b"19")
 
 _LABEL_WORDS = frozenset(
     b"pid attempt retry iteration nonce elapsed took duration uptime timestamp request req trace "
-    b"message msg correlation event requestid traceid messageid correlationid eventid ref".split()
+    b"message msg correlation event requestid traceid messageid correlationid eventid ref "
+    b"latency latencyms durationms elapsedms tookms response responsetime execution "
+    b"executiontime out".split()
 )
 _LABELLED = re.compile(
     rb"(?<![a-z])(?:(?:(?:request|req|trace|message|msg|correlation|event)[\s_-]?id|nonce)"
-    rb"""["']?\s*[:=\s]\s*["']?[\w.-]+"""
-    rb"|(?:pid|attempt|retry|iteration|elapsed|took|duration|uptime|timestamp|request|req|ref)"
-    rb"""(?:_[a-z]+)?["']?\s*[:=#-]?\s*["']?[a-f]*\d[\w./]*)"""
+    rb"""["']?(?:\s*+[:=]|\s)\s*+["']?[\w.-]+"""
+    rb"|(?:pid|attempt|retry|iteration|elapsed|took|duration|uptime|timestamp|request|req|ref"
+    rb"|latency|(?:response|execution)[ _]?time)"
+    rb"""(?:_[a-z]+|ms)?["']?\s*+[:=#-]?\s*+["']?[a-f]*+\d[\w./]*"""
+    rb"|out\s?\[\d+\])"
 )
-
-
-def without_volatile_keys(arguments: Any, also: Collection[str], depth: int = 0) -> Any:
-    """Any other id in the arguments names what the call is about, so it stays."""
-    if depth > _MAX_DEPTH:
-        return arguments
-    if isinstance(arguments, list | tuple):
-        return [without_volatile_keys(item, also, depth + 1) for item in arguments]
-    if not isinstance(arguments, Mapping):
-        return arguments
-    return {
-        key: without_volatile_keys(value, also, depth + 1)
-        for key, value in arguments.items()
-        if key not in also and not _is_volatile(str(key), value)
-    }
-
-
-def _is_volatile(key: str, value: object) -> bool:
-    key = key.lower().replace("_", "").replace("-", "")
-    if key in _CLOCK_KEYS:  # A position in a video is also called a timestamp.
-        return _WALL_CLOCK.match(str(value)) is not None
-    return key in _ARGUMENT_KEYS
+# Words that only introduce a value. With nothing else beside it, the value is the answer.
+_INTRODUCTIONS = frozenset(
+    b"eta estimated remaining left about in is it the of now current time date utc "
+    b"commit head sha hash".split()
+)
+_TURN_COUNTER = re.compile(r"\b(?:step|turn|round) \d{1,6} ?(?:/|of) ?\d{1,6}\b", re.IGNORECASE)
 
 
 def take_stamps(text: bytes) -> tuple[bytes, list[bytes], bool]:
@@ -119,3 +94,12 @@ def receipt_ids(figures: Collection[bytes]) -> set[bytes]:
         if len(token) >= _RANDOM_LENGTH and not token.isdigit() and _RANDOM_TOKEN.match(token)
     }
     return ids if len(ids) <= _RECEIPT_IDS else set()
+
+
+def is_whole_answer(other_words: Collection[bytes]) -> bool:
+    return _INTRODUCTIONS.issuperset(other_words)
+
+
+def without_turn_counter(nudge: str) -> str:
+    """For user-role messages only: in a tool's result the same words report progress."""
+    return _TURN_COUNTER.sub("", nudge) if len(nudge) < 200 else nudge

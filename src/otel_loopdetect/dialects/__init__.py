@@ -15,6 +15,7 @@ from otel_loopdetect.dialects import (
 )
 from otel_loopdetect.dialects.messages import first
 from otel_loopdetect.dialects.observation import Observation, Role, blank
+from otel_loopdetect.dialects.payloads import forget_cut_messages
 
 # The first to recognise a span reads it, so those that extend the GenAI keys come before them.
 _DIALECTS = (openinference, openllmetry, vercel, adk, langfuse, genai)
@@ -46,6 +47,8 @@ class Observer:
         attributes = span.attributes
         if observation.role is not Role.OTHER:
             observation.scope = span.scope
+            if span.value_limit is not None:
+                forget_cut_messages(observation, span.value_limit)
             observation.name = observation.name[:_NAME_LENGTH]
             observation.agent = observation.agent[:_NAME_LENGTH]
             if self._wants_conversation:

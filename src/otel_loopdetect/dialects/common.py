@@ -6,9 +6,10 @@ from typing import Any
 
 from otel_loopdetect.core.span import Attributes, SpanRecord
 from otel_loopdetect.core.values import as_text
+from otel_loopdetect.core.withheld import captured
 from otel_loopdetect.dialects.history import messages_in
 from otel_loopdetect.dialects.observation import Observation, Role, blank
-from otel_loopdetect.dialects.payloads import arguments_in, captured, result_in, whole
+from otel_loopdetect.dialects.payloads import arguments_in, result_in, whole
 
 # Frameworks raise these to pause or to hand over. Some instrumentations mark them as errors.
 _PAUSES = ("GraphInterrupt", "NodeInterrupt", "ApprovalRequired", "CallDeferred")

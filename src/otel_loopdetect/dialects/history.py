@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from otel_loopdetect.core.values import LISTS, MAPPINGS, parsed
+from otel_loopdetect.core.withheld import captured
 from otel_loopdetect.dialects.messages import first, message_in
 from otel_loopdetect.dialects.observation import Message, Observation, Round
-from otel_loopdetect.dialects.payloads import captured
 
 _MESSAGE_START = '{"role"'
 _SHORT_HISTORY = 1024

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from otel_loopdetect.core.values import LISTS, MAPPINGS, as_text, parsed
+from otel_loopdetect.core.withheld import captured
 from otel_loopdetect.dialects.observation import Answer, Call, Message
-from otel_loopdetect.dialects.payloads import captured
 
 _ROLES = {
     "user": "user",

@@ -5,27 +5,16 @@ from typing import Any
 
 from otel_loopdetect.core.span import SpanRecord
 from otel_loopdetect.core.values import LISTS, MAPPINGS, parsed
+from otel_loopdetect.core.withheld import captured
+from otel_loopdetect.dialects.observation import Observation
 
-_PLACEHOLDERS = frozenset(
-    "__redacted__ [redacted] <redacted> redacted [filtered] [masked] <masked> [hidden] *** "
-    "[omitted] <omitted> [scrubbed]".split()
-) | {"<not serializable>", "<not specified>"}
-_PLACEHOLDER_LENGTH = 64
 # Length limits that people set. A file or an OTLP request does not say which was in force.
+# Shorter cuts are more often the tool's own, and then the agent saw no more than we do.
 _USUAL_LIMITS = frozenset(
     [2**power + off for power in range(10, 18) for off in (0, -1)]
     + [1000, 2000, 2500, 3000, 4000, 5000, 8000, 10_000, 12_000, 16_000, 20_000]
 )
 _JSON_OPENINGS = ('{"', '[{"', '["')
-
-
-def captured(value: Any) -> Any:
-    """The value, or None if it only stands for something withheld."""
-    if isinstance(value, str) and len(value) < _PLACEHOLDER_LENGTH:
-        text = value.strip('" ').lower()
-        if text in _PLACEHOLDERS or text.startswith("[scrubbed due to"):
-            return None
-    return value
 
 
 def whole(span: SpanRecord, value: Any) -> Any:
@@ -50,6 +39,24 @@ def _is_cut(span: SpanRecord, text: str) -> bool:
     return all(len(each) <= length for each in span.attributes.values() if isinstance(each, str))
 
 
+def forget_cut_messages(model: Observation, limit: int) -> None:
+    """For the conventions that give each text of a model's span an attribute of its own."""
+
+    def uncut(value: Any) -> Any:
+        return None if isinstance(value, str) and len(value) == limit else value
+
+    if model.output is not None:
+        model.output.text = uncut(model.output.text)
+        for call in model.output.calls:
+            call.arguments = uncut(call.arguments)
+    if model.latest is not None:
+        model.latest.heard = list(map(uncut, model.latest.heard))
+        for answer in model.latest.answers:
+            answer.result = uncut(answer.result)
+        for call in model.latest.calls:
+            call.arguments = uncut(call.arguments)
+
+
 def arguments_in(value: Any) -> Any:
     if not isinstance(value, MAPPINGS):
         return value
@@ -60,8 +67,6 @@ def arguments_in(value: Any) -> Any:
         return (
             {"args": value["args"], "kwargs": value["kwargs"]} if value["args"] else value["kwargs"]
         )
-    if len(value) < 16 and any(captured(item) is not item for item in value.values()):
-        return None  # Calls that differ in the hidden value would look the same.
     return value
 
 

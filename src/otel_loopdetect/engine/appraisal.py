@@ -34,15 +34,17 @@ def describe(step: Step, result: Result) -> None:
     if action is not None:
         own, figures = own - action.words, figures - action.figures
     step.answer = result.digest
-    step.failed |= result.failed
-    step.empty = result.empty
+    # A result that only repeats the call says nothing of how it went.
+    step.sounds_failed = result.failed and not step.failed and bool(own)
+    step.failed |= step.sounds_failed
+    step.empty = result.empty and (bool(own) or not result.words)
     step.pending = result.pending and not step.failed
     step.substantial = len(own) + len(figures) > _ACKNOWLEDGEMENT and not result.confirms
     step.gist = own if len(own) <= _GIST else own.intersection(result.words[-_GIST:])
     step.numbers, step.order, step.exception = result.numbers, result.order, result.exception
 
 
-def speech(step: Step, text: Result, memory: Memory) -> Outcome:
+def speech(step: Step, text: Result, memory: Memory, earlier: Sequence[Step]) -> Outcome:
     """For a message or a request. Rephrasing makes new pairs, so news takes new words as well.
 
     The step comes with a presumption: CHANGE if any new wording is likely a new task, STALE if
@@ -52,6 +54,8 @@ def speech(step: Step, text: Result, memory: Memory) -> Outcome:
     step.novelty = new.share
     is_first = step.kind is StepKind.HANDOFF and memory.is_first_hearing(text)
     if (is_first and step.outcome is Outcome.CHANGE) or (text.unsketched and new.pairs):
+        return Outcome.NEWS
+    if is_first and step.action and Precedents(step, step.action, earlier).refills_one_gap():
         return Outcome.NEWS
     if new.figures >= (1 if len(text.words) <= _STATUS else 3) or new.words >= _A_PARAGRAPH * 2 / 3:
         return Outcome.NEWS
@@ -87,6 +91,9 @@ def call(step: Step, result: Result, memory: Memory, earlier: Sequence[Step]) ->
     before = Precedents(step, action, earlier)
     item = before.next_item(memory, new)
     names_item = not (item.isdisjoint(result.vocabulary) and item.isdisjoint(result.figures))
+    if step.sounds_failed and _is_moving_log(step, before.same_call, new):
+        step.failed = False
+        return Outcome.NEWS
     if step.failed:
         # An error about this one item says nothing against the next.
         return Outcome.CHANGE if names_item or (item and result.empty) else _failure(new)
@@ -101,7 +108,10 @@ def call(step: Step, result: Result, memory: Memory, earlier: Sequence[Step]) ->
         return Outcome.NEWS
     if step.substantial and not step.empty:
         is_receipt = _is_receipt(action, item, names_item) and len(result.words) <= _RECEIPT
+        is_receipt |= len(result.words) <= _STATUS and before.is_another_matter()
         return Outcome.CHANGE if is_receipt else Outcome.STALE
+    if result.confirms and before.has_same_words():
+        return Outcome.CHANGE  # Only the arrangement differs, as in a list with one more tick.
     return Outcome.CHANGE if item or not before.is_reworded(step.empty) else Outcome.STALE
 
 
@@ -122,6 +132,13 @@ def gain(step: Step, *, is_first_try: bool) -> float:
 
 def _failure(new: Novelty) -> Outcome:
     return Outcome.NEWS if new.words and new.share >= _NEW_ERROR else Outcome.STALE
+
+
+def _is_moving_log(step: Step, last: Step | None, new: Novelty) -> bool:
+    """A long answer that has moved on since the same call, and only opens with an error."""
+    if last is None or not step.substantial or step.exception:
+        return False
+    return new.share >= _FULL_GAIN or (new.figures > 0 and step.gist >= last.gist)
 
 
 def _changed_answer(step: Step, last: Step, result: Result, new: Novelty) -> Outcome:

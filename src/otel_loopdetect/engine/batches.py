@@ -38,8 +38,15 @@ class Precedents:
             return NO_WORDS
         item = action.words.difference(*(other.words for other in like))
         if item <= action.figures:
-            return NO_WORDS if action.pages else item
+            return NO_WORDS if item <= action.pages else item
         return item if memory.knows(item) and item.isdisjoint(new.unseen) else NO_WORDS
+
+    def refills_one_gap(self) -> bool:
+        """It replaces just the words that the nearest call had replaced in the one before."""
+        if len(self._like) < 2 or not _swaps(self._action, self._like[0]):
+            return False
+        first, second = self._like[0].words, self._like[1].words
+        return self._action.words & first == self._action.words & second == first & second
 
     def changes_one_value(self) -> bool:
         if not self._like:
@@ -51,6 +58,15 @@ class Precedents:
             len(action.words - last.words) == 1 and _swaps(action, last) and self._keeps_template()
         )
 
+    def is_another_matter(self) -> bool:
+        """The tool has been called before, about something quite different."""
+        if not self._like or _differs_in_figures_only(self._action, self._like[0]):
+            return False
+        return jaccard(self._action.words, self._like[0].words) < _SAME_SUBJECT
+
+    def has_same_words(self) -> bool:
+        return bool(self._like) and self._action.words == self._like[0].words
+
     def is_reworded(self, found_nothing: bool) -> bool:
         action, like = self._action, self._like
         for other in like:
@@ -58,7 +74,7 @@ class Precedents:
                 return True  # It only adds or drops words.
         if not found_nothing or not like:
             return False
-        if action.pages and _differs_in_figures_only(action, like[0]):
+        if action.pages and action.words - like[0].words <= action.pages:
             return True
         return not self._keeps_template() and jaccard(action.words, like[0].words) >= _SAME_SUBJECT
 

@@ -31,6 +31,7 @@ class Episode:
         self.first_span_id = first.span_id
         self.first_ns, self.last_ns = first.end_ns, latest.end_ns
         self.count = evidence.count
+        self.is_declared = latest.is_declared
         self.wasted_steps = 0
         self.wasted_tokens: int | None = None
         self._names = [printable(name, _NAME_LENGTH) for name in _names(evidence.steps)]

@@ -68,9 +68,14 @@ class Lane:
         tables = (len(self._visited) + self._states.size) * _VISIT_BYTES
         return _LANE_BYTES + self.memory.size + self._step_bytes + tables
 
-    def progress(self) -> None:
-        """Something outside the lane's own steps has moved the task on."""
-        self._progress_at = self._task_at = self._count
+    def progress(self, at_ns: int | None = None) -> None:
+        """Something outside the lane's own steps has moved the task on.
+
+        A model's span may end after the calls that it asked for, so its input can come late.
+        """
+        since = 0 if at_ns is None else sum(step.start_ns > at_ns for step in self.steps[-8:])
+        self._progress_at = max(self._progress_at, self._count - since)
+        self._task_at = max(self._task_at, self._count - since)
 
     def add(self, step: Step, *, excused: bool = False) -> Window:
         """An excused step follows real work, so it advances the run whatever it says."""
@@ -144,7 +149,7 @@ class Lane:
 
     def _appraise_speech(self, step: Step, text: Result | None, excused: bool) -> None:
         if text is not None:
-            step.outcome = appraisal.speech(step, text, self.memory)
+            step.outcome = appraisal.speech(step, text, self.memory, self.steps)
             step.answer, step.substantial = text.digest, len(text.words) >= _SHORT_MESSAGE
         if excused and step.outcome is not Outcome.NEWS:
             step.outcome = Outcome.CHANGE
@@ -201,6 +206,7 @@ class Lane:
         step.visits_since_progress = visit.visits_since_progress + new_turn if is_recent else 1
         step.period = step.index - visit.position
         last = self.steps[-1]
+        step.rechecks = not is_recent and (last.advanced or last.rechecks)
         goes_on = last.period == step.period and (self._literal or self._progress_at < last.index)
         step.periodic_steps = last.periodic_steps + 1 if goes_on else 1
 

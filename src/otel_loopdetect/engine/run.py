@@ -87,10 +87,10 @@ class Run:
             if owner is lane:
                 del self._episodes[episode.id]
 
-    def progress(self, lane: Lane, now_ns: int) -> None:
+    def progress(self, lane: Lane, now_ns: int, *, is_heard: bool = False) -> None:
         """News has reached the lane from outside its own steps."""
         for each in (lane, self.conversation):
-            each.progress()
+            each.progress(now_ns if is_heard else None)
             self._open.pop(each, None)
         self.progress_ns = now_ns
         self.advances += 1
@@ -102,11 +102,11 @@ class Run:
                 return False
             lane.memory.take(text)
             self.conversation.memory.take(text)
-        lane.progress()
+        lane.progress(now_ns)
         self._open.pop(lane, None)
         if text is not None and not self.conversation.memory.is_first_hearing(text):
             return False
-        self.progress(lane, now_ns)
+        self.progress(lane, now_ns, is_heard=True)
         return True
 
     def add(self, lane: Lane, step: Step, *, excused: bool = False) -> list[Verdict]:
@@ -199,6 +199,8 @@ class Run:
         first, latest = evidence.steps[0], evidence.steps[-1]
         for episode, owner in reversed(self._episodes.values()):
             spans_lanes = latest.delegates or self.conversation in (lane, owner)
+            # The application's signal may be on spans of its own, round the agent's steps.
+            spans_lanes |= latest.is_declared != episode.is_declared
             if spans_lanes and owner is not lane and episode.last_ns >= first.start_ns:
                 return episode
         return None

@@ -84,7 +84,6 @@ class LoopDetectProcessor(SpanProcessor):
 
     def _start_afresh(self) -> None:
         self._detector = Detector(self._config)
-        self._flagged = self._detector.flagged_traces()
         self._open = OpenSpans(self._detector.marker_keys)
         self._busy_threads: set[int] = set()
         self._examined = 0
@@ -93,10 +92,12 @@ class LoopDetectProcessor(SpanProcessor):
         self, span: Span, end_ns: int, watchers: Sequence["LoopDetectProcessor"]
     ) -> Callable[[], None] | None:
         self._open.remove(span)
-        if self._detector.marker_keys.isdisjoint(snapshot(span.attributes)) and not (
-            self._flagged and span.context.trace_id.to_bytes(16).hex() in self._flagged
-        ):
-            return None
+        if self._detector.marker_keys.isdisjoint(snapshot(span.attributes)):
+            # Of the other spans only a root matters: it ends its run, and takes the summary.
+            if span.parent is not None and not span.parent.is_remote:
+                return None
+            if not self._detector.has_run(span.context.trace_id.to_bytes(16).hex()):
+                return None
         # Each processor that the application added keeps its own count; the last one marks.
         chosen = [watcher for watcher in watchers if not watcher._automatic] or watchers[-1:]
         annotation = self._examine(span, end_ns) if self in chosen else None

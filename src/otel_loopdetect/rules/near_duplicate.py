@@ -26,7 +26,7 @@ def near_duplicate(window: Window, config: Config) -> Evidence | None:
         return similarity(step, latest) >= settings.similarity and (
             is_message
             or (latest.empty and step.empty)
-            or same_action(step, latest)
+            or (same_action(step, latest) and step.pending == latest.pending)
             or same_answer(step, latest, _SAME_ANSWER)
         )
 

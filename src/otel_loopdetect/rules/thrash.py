@@ -1,7 +1,7 @@
 """The actions vary, but nothing new comes back or the declared state stands still."""
 
 from otel_loopdetect.core.config import Config
-from otel_loopdetect.core.step import Outcome, StepKind
+from otel_loopdetect.core.step import Outcome, Step, StepKind
 from otel_loopdetect.rules.evidence import Evidence, Window, streak, turns
 from otel_loopdetect.rules.likeness import same_action
 from otel_loopdetect.rules.waiting import threshold_for
@@ -15,9 +15,9 @@ def thrash(window: Window, config: Config) -> Evidence | None:
         return None
     if latest.state is not None or not config.progress_aware:
         return _one_state(window, config)
-    if latest.outcome is not Outcome.STALE:
+    if not _is_fruitless(latest):
         return None
-    stale = streak(window, lambda step: step.outcome is Outcome.STALE and step.kind in _OWN_STEPS)
+    stale = streak(window, _is_fruitless)
     steps = stale.attempts
     if stale.net < 2 or len({step.attempt for step in steps}) < 3:
         return None
@@ -26,6 +26,13 @@ def thrash(window: Window, config: Config) -> Evidence | None:
         return None
     summary = "{name}: {count} varied steps in a row brought nothing new"
     return Evidence("thrash", steps, turns(steps), threshold, summary)
+
+
+def _is_fruitless(step: Step) -> bool:
+    if step.outcome is not Outcome.STALE or step.kind not in _OWN_STEPS:
+        return False
+    # Looking again after a change, or at a job that is not ready, is no search for a way out.
+    return not step.rechecks and not (step.pending and step.visits > 1)
 
 
 def _one_state(window: Window, config: Config) -> Evidence | None:

@@ -9,6 +9,7 @@ _PAUSE_NS = 5 * SECOND
 _SLOW_CALL_NS = 10 * SECOND
 _GROWTH = 1.25
 _JITTER_NS = SECOND // 20
+_TRIES_TO_SEE_GROWTH = 3
 
 
 def threshold_for(steps: Sequence[Step], usual: int, config: Config) -> int:
@@ -26,6 +27,8 @@ def threshold_for(steps: Sequence[Step], usual: int, config: Config) -> int:
         return patient
     if _is_waiting(steps):
         return max(usual, patient // 2) if latest.failed else patient
+    if latest.failed and _has_jitter(steps):
+        return usual + _TRIES_TO_SEE_GROWTH
     return usual
 
 
@@ -51,6 +54,12 @@ def waits_between(steps: Sequence[Step]) -> list[int]:
         elif step.waits:
             waited += step.end_ns - step.start_ns
     return waits
+
+
+def _has_jitter(steps: Sequence[Step]) -> bool:
+    """Waits drawn at random can shrink for a while, though their ceiling grows."""
+    waits = waits_between(steps)
+    return len(waits) > 1 and min(waits) > _JITTER_NS and max(waits) > 2 * min(waits)
 
 
 def _is_waiting(steps: Sequence[Step]) -> bool:

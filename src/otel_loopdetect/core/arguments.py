@@ -1,0 +1,65 @@
+"""The parts of a call's arguments that do not say which call it is."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+_ID_KEYS = frozenset(
+    "requestid traceid spanid correlationid idempotencykey nonce callid toolcallid".split()
+)
+_CLOCK_KEYS = frozenset(("timestamp", "ts", "requestedat", "sentat"))
+_COMMENTARY_KEYS = frozenset("explanation reasoning rationale justification taskprogress".split())
+_WALL_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|1\d{9}")
+_MAX_DEPTH = 8
+_MAX_REPR_LENGTH = 8192
+# Walking the arguments is slow in Python, so it is done only where such a key may be.
+MAY_HOLD_NOISE = re.compile(
+    rb'"(?:(?:request|trace|span|correlation|call|tool|idempotency|requested|sent|task)[\w-]{2,9}'
+    rb'|nonce|timestamp|ts|explanation|reasoning|rationale|justification|description)":'
+)
+
+
+def from_python_repr(text: str) -> Any:
+    """Some instrumentations write the arguments with `str`."""
+    if not text.startswith("{'") or len(text) > _MAX_REPR_LENGTH:
+        return text
+    from ast import literal_eval
+
+    try:
+        return literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
+
+
+def without_noise(tool: str, arguments: Any, also: Collection[str], depth: int = 0) -> Any:
+    """Drop request ids, clocks, the model's commentary and the keys in `also`."""
+    if depth > _MAX_DEPTH:
+        return arguments
+    if isinstance(arguments, list | tuple):
+        return [without_noise(tool, item, also, depth + 1) for item in arguments]
+    if not isinstance(arguments, Mapping):
+        return arguments
+    return {
+        key: without_noise(tool, value, also, depth + 1)
+        for key, value in arguments.items()
+        if key not in also and not _is_noise(tool, key, arguments, depth)
+    }
+
+
+def _is_noise(tool: str, key: object, arguments: Mapping[Any, Any], depth: int) -> bool:
+    if depth == 0 and len(arguments) == 1:
+        return False  # It is all that the call is about.
+    name = str(key).lower().replace("_", "").replace("-", "")
+    if name in _CLOCK_KEYS:  # A position in a video is also called a timestamp.
+        return _WALL_CLOCK.match(str(arguments[key])) is not None
+    if name in _ID_KEYS:  # To `approve_request`, a request's id is the subject.
+        return name.removesuffix("id") not in _objects_of(tool)
+    if name == "description":
+        return depth == 0 and "command" in arguments
+    return depth == 0 and name in _COMMENTARY_KEYS
+
+
+def _objects_of(tool: str) -> list[str]:
+    """The words of a tool's name after its verb. A tool that sends a request makes up its id."""
+    verb, *rest = re.findall(r"[a-z]+", re.sub(r"(?=[A-Z])", " ", tool[:200]).lower()) or [""]
+    return [] if verb in ("http", "api", "web", "send", "make", "post") else rest

@@ -1,0 +1,27 @@
+"""What redaction leaves in place of a value. Two values that were hidden are never equal."""
+
+import re
+from typing import Any
+
+_PLACEHOLDERS = frozenset(
+    "__redacted__ [redacted] <redacted> redacted [filtered] [masked] <masked> [hidden] *** "
+    "[omitted] <omitted> [scrubbed]".split()
+) | {"<not serializable>", "<not specified>"}
+_PLACEHOLDER_LENGTH = 64
+_IN_A_TEXT = re.compile(
+    rb'[\[<_"](?:redacted[\]>_":]|scrubbed[\] ]|(?<=[\[<])(?:filtered|masked)[\]>]|(?<=")\*\*\*"'
+    rb"|(?<=<)not serializable>)"
+)
+
+
+def captured(value: Any) -> Any:
+    """The value, or None if it only stands for something withheld."""
+    if isinstance(value, str) and len(value) < _PLACEHOLDER_LENGTH:
+        text = value.strip('" ').lower()
+        if text in _PLACEHOLDERS or text.startswith("[scrubbed due to"):
+            return None
+    return value
+
+
+def hides_a_part(lowered: bytes) -> bool:
+    return _IN_A_TEXT.search(lowered) is not None

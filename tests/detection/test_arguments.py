@@ -1,0 +1,63 @@
+"""Which parts of the arguments make a call another call."""
+
+import pytest
+
+from tests.detection.support import findings, fresh_id, kinds, loops, names, prose
+
+
+@pytest.mark.parametrize(
+    ("tool", "key", "more"),
+    [("approve", "request_id", {}), ("tag_trace", "trace_id", {"tag": "seen"})],
+)
+def test_an_id_that_names_what_the_call_is_about(agent, tool, key, more):
+    for n in range(12):
+        agent.tool(tool, {key: str(fresh_id(n)), **more}, "ok")
+
+    assert findings(agent) == ()
+
+
+def test_a_fixed_limit_does_not_make_a_batch_into_paging(agent):
+    for customer in range(100, 120):
+        agent.tool("orders", {"customer": customer, "limit": 10}, "[]")
+
+    assert findings(agent) == ()
+
+
+@pytest.mark.parametrize("key", ["description", "explanation", "reasoning"])
+def test_a_fresh_commentary_does_not_make_another_call(agent, key):
+    for n in range(4):
+        agent.tool("shell", {"command": "ls build", key: prose(n, 8)}, "app.o")
+
+    assert kinds(agent) == ["repeat"]
+
+
+def test_a_description_that_is_the_content(agent):
+    for n in range(12):
+        agent.tool("file_ticket", {"project": "web", "description": prose(n, 8)}, "ok")
+
+    assert findings(agent) == ()
+
+
+def test_arguments_written_as_a_python_dict(agent):
+    for n in range(4):
+        agent.tool("stock", repr({"item": "kettle", "request_id": f"r{n}", "all": True}), "none")
+
+    assert kinds(agent) == ["repeat"]
+
+
+def test_a_list_whose_items_are_ticked_off_one_by_one(agent):
+    tasks = names(10)
+    for done in range(10):
+        todos = [{"task": each, "done": n <= done} for n, each in enumerate(tasks)]
+        agent.tool("write_list", {"todos": todos}, "The list was updated successfully.")
+
+    assert findings(agent) == ()
+
+
+def test_a_transfer_never_shows_its_arguments_in_a_finding(agent):
+    for _ in range(8):
+        agent.tool("transfer_to_account", {"to": "DE89-3704", "amount": 5}, "ok")
+
+    [loop] = loops(agent)
+
+    assert "DE89" not in repr(loop)

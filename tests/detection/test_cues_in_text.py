@@ -1,0 +1,132 @@
+"""Words that mean failure, waiting or noise in one place, and something else in another."""
+
+import pytest
+
+from tests.detection.support import findings, fresh_id, kinds, loops, names, prose
+
+PAGE = prose("page", 150)
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        '{"failed": 2, "done": #}',
+        '{"error": {}, "done": #}',
+        "errors: 3, rows copied: #",
+        "ERROR disk is slow\n" + prose("log", 20) + " rows copied: #",
+    ],
+)
+def test_a_moving_status_that_mentions_errors(agent, status):
+    for n in range(12):
+        agent.tool("status", {"job": "import"}, status.replace("#", str(n)))
+
+    assert findings(agent) == ()
+
+
+def test_a_log_whose_new_lines_are_errors(agent):
+    for n in range(12):
+        agent.tool("tail", {"path": "app.log"}, f"ERROR {prose(n, 30)}")
+
+    assert findings(agent) == ()
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        '{"StackStatus": "CREATE_IN_PROGRESS"}',
+        '{"state": "InProgress"}',
+        "web-1 0/1 ContainerCreating",
+        '{"status": "transcoding"}',
+        "The export is still going.",
+        "No reply yet.",
+    ],
+)
+def test_ways_to_say_not_ready(agent, status):
+    for _ in range(12):
+        agent.tool("status", {"id": 1}, status)
+
+    assert findings(agent) == ()
+
+
+@pytest.mark.parametrize("status", ["The form is still on the screen.", '{"status": "missing"}'])
+def test_words_that_only_sound_like_not_ready(agent, status):
+    for _ in range(4):
+        agent.tool("click", {"id": 1}, status)
+
+    assert kinds(agent) == ["repeat"]
+
+
+def test_a_wait_named_in_camel_case(agent):
+    for _ in range(8):
+        agent.tool("snapshot", {}, PAGE)
+        agent.tool("waitForTimeout", {"ms": 500}, "ok")
+
+    assert findings(agent) == ()
+
+
+def test_names_that_are_taken(agent):
+    for name in names(12):
+        agent.tool("check_domain", {"domain": f"{name}.com"}, f"{name}.com is not available")
+
+    assert findings(agent) == ()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["ETA {left} seconds", "iteration {n} of 50", "{hash}", "2026-03-01T10:{n:02}:07Z", "{left}s"],
+)
+def test_a_volatile_value_that_is_the_whole_answer(agent, answer):
+    for n in range(30):
+        agent.tool("ask", {"about": "job"}, answer.format(n=n, left=90 - n, hash=fresh_id(n).hex))
+
+    assert findings(agent) == ()
+
+
+@pytest.mark.parametrize(
+    "noise", ['"latency_ms": #', '"durationMs": #', '"response_time": 0.#', '"note": "Out[#]"']
+)
+def test_more_labels_of_noise(agent, noise):
+    for n in range(11, 15):
+        result = f'{{"stock": "none", {noise}}}'.replace("#", str(n))
+        agent.tool("stock", {"item": "kettle"}, result)
+
+    assert kinds(agent) == ["repeat"]
+
+
+def test_a_nudge_that_counts_the_turns(agent):
+    for n in range(6):
+        agent.hear(f"[Step {n}/100] Continue.")
+        agent.say("I am now going to update the file.")
+
+    assert len(loops(agent)) == 1
+
+
+def test_an_answer_that_only_echoes_the_call_is_not_an_error(agent):
+    for _ in range(4):
+        agent.tool("fetch", {"id": 1}, error="Billing is unavailable.")
+    agent.tool("reply", {"text": "Billing is unavailable."}, "Billing is unavailable.")
+
+    assert [(loop.count, loop.wasted_steps) for loop in loops(agent)] == [(4, 3)]
+
+
+def test_a_label_followed_by_a_sea_of_white_space(agent):
+    for _ in range(3):
+        agent.tool("read", {"path": "a"}, "attempt" + " " * 8000 + "over")
+
+    assert kinds(agent) == ["repeat"]
+
+
+@pytest.mark.parametrize(
+    "receipt",
+    [
+        "您的邮件已经成功加入发送队列系统将在几分钟之内完成投递",
+        "Ihre Nachricht wurde in die Warteschlange gestellt und wird in den kommenden Minuten an "
+        "den gewünschten Empfänger zugestellt, sobald unser Server wieder freie Plätze hat.",
+    ],
+    ids=["Chinese", "German"],
+)
+def test_a_wordy_receipt_in_another_language(agent, receipt):
+    for name in names(20):
+        agent.tool("send", {"to": name, "body": prose(name, 12)}, receipt)
+
+    assert findings(agent) == ()
