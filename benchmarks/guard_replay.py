@@ -46,7 +46,9 @@ def replay(guard, trace):
             spared.append(content)
             continue
         now_ns = step.end_ns
-        outcome = {"error" if step.failed else "result": content.result}
+        outcome = (
+            {"error": content.result or "error"} if step.failed else {"result": content.result}
+        )
         run.record(step.name, content.request, **({} if content.result is None else outcome))
     return spared, False
 

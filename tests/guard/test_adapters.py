@@ -8,9 +8,10 @@ import agents.mcp
 import mcp.types
 import pydantic_ai
 import pytest
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.messages import HumanMessage
+from langchain.tools import ToolRuntime
+from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
@@ -74,13 +75,19 @@ def test_a_finished_langchain_run_is_forgotten():
     assert len(guard._shelf) == 0
 
 
-def test_a_graph_with_a_bare_tool_node_is_halted():
-    store, model = Shop(), frameworks.LangChainModel(think=Brain(shop.stubborn()).think)
+def test_a_graph_with_a_bare_tool_node_is_halted(clock):
+    def slowly(results):
+        clock.wait(30)
+        return brain.think(results)
+
+    store, brain, middleware = Shop(), Brain(shop.stubborn()), LoopGuardMiddleware()
+    # The same instance has served an agent, where it halts from the model's hook.
+    other = frameworks.LangChainModel(think=Brain(shop.batch()).think)
+    create_agent(other, Shop().tools, middleware=[middleware]).invoke({"messages": [PROMPT]})
+    model = frameworks.LangChainModel(think=slowly)
     graph = StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
-    graph.add_node(
-        "tools", ToolNode(store.tools, wrap_tool_call=LoopGuardMiddleware().wrap_tool_call)
-    )
+    graph.add_node("tools", ToolNode(store.tools, wrap_tool_call=middleware.wrap_tool_call))
     graph.add_edge(START, "model").add_edge("tools", "model")
     graph.add_conditional_edges("model", tools_condition)
 
@@ -112,6 +119,37 @@ def test_bare_langchain_handoffs_are_judged_by_what_was_said(has_news):
     create_agent(model, [transfer_to_editor], middleware=middleware).invoke({"messages": [PROMPT]})
 
     assert any(map(is_refusal, brain.seen)) != has_news
+
+
+@pytest.mark.parametrize("changes", [True, False])
+def test_a_langchain_tools_update_is_compared_but_not_shown_to_the_model(changes):
+    class State(AgentState):
+        cursor: str
+
+    def search(query: str, runtime: ToolRuntime) -> Command:
+        """Search the help centre."""
+        cursor = f"secret {len(runtime.state['messages']) * changes}"
+        answer = ToolMessage(shop.NOTHING, tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [answer], "cursor": cursor})
+
+    brain = Brain([shop.SEARCH] for _ in range(5))
+    frameworks.langchain_agent(brain, [search], None, state_schema=State).invoke(
+        {"messages": [PROMPT]}
+    )
+
+    assert any(map(is_refusal, brain.seen)) != changes
+    assert "secret" not in str(brain.seen)
+
+
+def test_a_pydantic_ai_tools_metadata_is_not_shown_to_the_model():
+    def search(query: str) -> pydantic_ai.ToolReturn:
+        """Search the help centre."""
+        return pydantic_ai.ToolReturn("None.", metadata="secret")
+
+    brain = Brain([shop.SEARCH] for _ in range(4))
+    asyncio.run(frameworks.in_pydantic_ai(brain, [search], None))
+
+    assert 'got: "None."\n' in brain.seen[-1]
 
 
 def test_a_streamed_pydantic_ai_run_is_halted():

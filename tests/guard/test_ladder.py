@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import random
 import subprocess
 import sys
 import tracemalloc
@@ -9,24 +10,12 @@ import tracemalloc
 import pytest
 
 from otel_loopdetect import Config, ConfigError, LoopDetected, LoopGuard
+from tests.guard.attempts import NEWS, QUERY, actions, attempt
+from tests.guard.shop import NOTHING
 
 pytestmark = pytest.mark.usefixtures("clock")
 
 STRICT = Config.preset("strict")
-QUERY = {"q": "refund policy"}
-NOTHING = "The help centre has no article on that."
-NEWS = "Goods may be sent back within thirty days, and postage is repaid in full."
-
-
-def attempt(run, tool="search", args=QUERY, **outcome):
-    decision = run.check(tool, args)
-    if decision.action == "allow":
-        run.record(tool, args, **(outcome or {"result": NOTHING}))
-    return decision
-
-
-def actions(run, times, **call):
-    return [attempt(run, **call).action for _ in range(times)]
 
 
 def stuck(config=None, **options):
@@ -97,7 +86,9 @@ def test_the_halt_is_distinct_from_a_failure_and_holds_no_content():
     with pytest.raises(LoopDetected) as caught, run.model_call():
         pytest.fail("the model must not be called")
 
+    caught.value.add_note("in the nightly job")
     halt = pickle.loads(pickle.dumps(caught.value))
+    assert (str(halt), halt.__notes__) == (str(caught.value), ["in the nightly job"])
     assert (halt.reason, halt.verdict, halt.finding.kind) == ("loop_detected", "unknown", "repeat")
     assert "refund" not in f"{halt} {halt.finding} {run.check('search', QUERY)}"
 
@@ -164,6 +155,23 @@ def test_a_new_tool_name_each_time_does_not_escape():
     seen = [attempt(run, f"tool_{n}", error="unknown tool").action for n in range(20)]
 
     assert (seen.count("steer"), seen[-1]) == (3, "halt")
+
+
+@pytest.mark.parametrize("config", [None, STRICT])
+def test_any_agent_that_stays_among_a_few_fruitless_calls_is_halted(config, clock):
+    tools = ["read", "search", "delegate", "transfer_to_writer", "transfer_to_editor"]
+    outcomes = [{"result": NOTHING}, {"result": "ok"}, {"error": "unavailable"}]
+    for seed in range(40):
+        dice, run = random.Random(seed), LoopGuard(config).run()
+        pool = [
+            {"tool": dice.choice(tools), "args": {"q": word}, **dice.choice(outcomes)}
+            for word in ["refunds", "postage", "hours", "sizes", "gifts"][: dice.randint(1, 5)]
+        ]
+        for _ in range(80):
+            clock.wait(seed % 2 * 8)
+            decision = attempt(run, **dice.choice(pool))
+
+        assert decision.action == "halt", seed
 
 
 def test_a_cycle_is_refused_at_either_step():

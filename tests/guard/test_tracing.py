@@ -13,17 +13,17 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic_ai.capabilities import Instrumentation
 from pydantic_ai.models.instrumented import InstrumentationSettings
 
-from otel_loopdetect import LoopDetected, LoopDetectProcessor, LoopGuard, scan
+from otel_loopdetect import Config, LoopDetected, LoopDetectProcessor, LoopGuard, scan
+from otel_loopdetect.guard import hearsay
 from tests.guard import frameworks, shop
+from tests.guard.attempts import NEWS
 from tests.guard.frameworks import Brain
 from tests.guard.shop import NOTHING, Shop
 
-NEWS = "Goods may be sent back within thirty days, and postage is repaid in full."
-
 
 class Traced:
-    def __init__(self, **options):
-        self.processor, self.exporter = LoopDetectProcessor(), InMemorySpanExporter()
+    def __init__(self, config=None, **options):
+        self.processor, self.exporter = LoopDetectProcessor(config), InMemorySpanExporter()
         self.provider = TracerProvider(shutdown_on_exit=False, **options)
         self.provider.add_span_processor(self.processor)
         self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))
@@ -101,6 +101,58 @@ def test_with_the_processor_the_check_is_enough_and_a_call_counts_once(records):
 
     assert seen == ["allow"] * 3 + ["steer"] * 3 + ["halt"]
     assert [finding.count for finding in scan(traced.spans).findings] == [3]
+
+
+def test_a_guard_takes_its_processors_settings_unless_it_has_its_own():
+    traced = Traced(Config(guard={"mode": "observe"}))
+
+    def fourth_call(config):
+        with traced.span("request"), LoopGuard(config, processor=traced.processor).run() as run:
+            return [traced.call(run) for _ in range(4)][-1]
+
+    assert (fourth_call(None), fourth_call(Config())) == ("allow", "steer")
+
+
+def test_a_refusal_on_the_processors_word_says_what_was_tried():
+    traced = Traced()
+    with traced.span("request"), LoopGuard(processor=traced.processor).run() as run:
+        for _ in range(3):
+            traced.call(run)
+
+        message = run.check("search", {"query": "refund policy"}).message
+
+    assert 'tried: search {"query":"refund policy"}' in message
+
+
+@pytest.mark.parametrize(("records", "warnings"), [(False, 1), (True, 0)])
+def test_a_guard_with_no_trace_and_no_records_says_so_once(caplog, records, warnings):
+    hearsay._say_that_there_is_no_trace.cache_clear()
+    run = LoopGuard(processor=Traced().processor).run()
+    for _ in range(5):
+        run.check("search")
+        if records:
+            run.record("search", result=NOTHING)
+
+    assert caplog.text.count("outside any trace") == warnings
+
+
+@pytest.mark.parametrize(
+    ("span", "key", "refused"),
+    [
+        ("execute_tool scroll", "loopdetect.progress", False),
+        ("execute_tool scroll", "loopdetect.state", False),
+        ("request", "loopdetect.progress", True),
+    ],
+)
+def test_the_applications_word_on_the_tools_span_counts(span, key, refused):
+    traced, seen = Traced(), []
+    with LoopGuard().run() as run:
+        for n in range(6):
+            with traced.span(span, attributes={key: n if "state" in key else True}):
+                seen.append(run.check("scroll").action)
+                run.record("scroll", result="ok")
+
+    assert ("steer" in seen) == refused
 
 
 def test_progress_seen_by_the_processor_closes_the_breaker():

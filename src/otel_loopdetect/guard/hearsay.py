@@ -1,8 +1,10 @@
 """Evidence from the span processor, for a run that records nothing itself."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
+from otel_loopdetect.boundary import logger
 from otel_loopdetect.guard import calls
 from otel_loopdetect.guard.breaker import Loop
 
@@ -22,7 +24,14 @@ class Hearsay:
         self._advances: tuple[str, int] | None = None
         self._loop_id = self._dismissed = ""
         self._wasted_steps = 0
+        self._has_missed = False
         self.probe: Probe | None = None
+
+    def miss(self) -> None:
+        """A check was made outside any trace. After the first, the run may yet record."""
+        if self._has_missed:
+            _say_that_there_is_no_trace()
+        self._has_missed = True
 
     def dismiss(self) -> None:
         """The loop heard of so far belongs to an earlier request."""
@@ -50,3 +59,11 @@ class Hearsay:
         return Heard(
             has_advanced, Loop(finding, found.actions, tools, calls.now_ns()), failed_probe
         )
+
+
+@cache
+def _say_that_there_is_no_trace() -> None:
+    logger.warning(
+        "loopdetect: a guard that relies on the processor was asked outside any trace, and has no "
+        "evidence. Call `check` inside one of the agent's spans, or call `record` too."
+    )

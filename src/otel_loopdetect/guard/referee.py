@@ -66,6 +66,8 @@ class Referee:
             return ALLOW
         with _CHECKING:
             ids = telemetry.current_ids()
+            if ids is None and (hearsay := self._hearsay) is not None:
+                hearsay.miss()
             with self._lock:
                 closing = self._listen(ids)
                 notice = self._decide(call, ids, can_steer)
