@@ -1,16 +1,16 @@
 """Replay labelled runs through the guard: what would it have saved, and what touched?
 
-    python benchmarks/guard_replay.py FOLDER [--wrong]
+    python -m benchmarks.guard_replay FOLDER [--wrong]
 
 FOLDER holds runs/ and labels.jsonl. A recorded agent cannot heed a refusal, so each one is replayed
 as an agent that ignores them all: a refused call is not recorded, and a halt ends the run.
 """
 
 import argparse
-import json
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.labelled import read_labels, step_index
 from otel_loopdetect import Config, LoopGuard
 from otel_loopdetect.core.step import Outcome, StepKind
 from otel_loopdetect.guard import calls
@@ -18,8 +18,7 @@ from otel_loopdetect.scanning import analyse
 
 
 def position(content):
-    """A span id ends with its step's index."""
-    return int(content.step.span_id[-4:], 16)
+    return step_index(content.step.span_id)
 
 
 def replay(guard, trace):
@@ -75,7 +74,7 @@ def measure(config, traces, labels, show_wrong):
             counts["spared"] += len(spared)
             counts["news"] += sum(each.step.outcome is Outcome.NEWS for each in spared)
         elif kind == "healthy" and spared and show_wrong:
-            print(label["id"], f"step {position(spared[0])}:", label["why"])
+            print(label["id"], f"step {position(spared[0])}:", label.get("why", ""))
     return counts
 
 
@@ -83,13 +82,12 @@ def share(part, whole):
     return f"{part:,} of {whole:,} ({part / max(1, whole):.1%})"
 
 
-def main():
+def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--wrong", action="store_true", help="list the healthy runs touched")
-    arguments = parser.parse_args()
-    lines = (arguments.folder / "labels.jsonl").read_text().splitlines()
-    labels = [json.loads(line) for line in lines]
+    arguments = parser.parse_args(argv)
+    labels = read_labels(arguments.folder)
     traces = {}
     for content in analyse(arguments.folder / "runs", Config()).steps:
         traces.setdefault(content.step.trace_id, []).append(content)

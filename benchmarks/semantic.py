@@ -1,6 +1,6 @@
 """Score the semantic method on labelled runs, beside the rules alone.
 
-    python benchmarks/semantic.py FOLDER [--wrong]
+    python -m benchmarks.semantic FOLDER [--wrong]
 
 FOLDER holds runs/ and labels.jsonl. The first run embeds every call, which takes a few minutes;
 the vectors are kept in the user's cache folder.
@@ -8,15 +8,14 @@ the vectors are kept in the user's cache folder.
 
 import argparse
 import hashlib
-import json
 import os
 import sqlite3
-import statistics
 import time
 from pathlib import Path
 
 import numpy
 
+from benchmarks.labelled import first_steps, read_labels, score
 from otel_loopdetect import Config, scan
 from otel_loopdetect.semantic import encoder
 
@@ -53,34 +52,18 @@ class CachedEncoder:
         return (time.process_time() - start) * len(self.texts) / len(sample)
 
 
-def first_loops(report):
-    """Each flagged trace's first step in a loop. A span id ends with its step's index."""
-    first = {}
-    for finding in report.findings:
-        if finding.severity == "loop":
-            step = int(finding.span_id[-4:], 16)
-            first[finding.trace_id] = min(step, first.get(finding.trace_id, step))
-    return first
-
-
 def row(name, first, labels, cost):
-    loops = [run for run in labels if run["label"] == "loop"]
-    healthy = [run for run in labels if run["label"] == "healthy"]
-    delays = [
-        first[run["trace_id"]] - run["evident_at"] for run in loops if run["trace_id"] in first
-    ]
-    alarms = sum(run["trace_id"] in first for run in healthy)
-    return (
-        f"| {name} | {len(delays)} of {len(loops)} ({len(delays) / len(loops):.1%}) "
-        f"| {alarms} of {len(healthy)} ({alarms / len(healthy):.1%}) "
-        f"| {statistics.median(delays):g} | {cost:.0f}x |"
-    )
+    scored = score(labels, first)
+    shares = (scored.recall, scored.false_alarms)
+    cells = [f"{share.count} of {share.total} ({share.value:.1%})" for share in shares]
+    delay = "-" if scored.delay is None else f"{scored.delay:g}"
+    return f"| {name} | {' | '.join(cells)} | {delay} | {cost:.0f}x |"
 
 
 def timed_scan(folder, config):
     start = time.process_time()
     report = scan(folder / "runs", config)
-    return first_loops(report), time.process_time() - start
+    return first_steps(report), time.process_time() - start
 
 
 def main():
@@ -88,8 +71,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--wrong", action="store_true", help="list the runs whose verdict changes")
     arguments = parser.parse_args()
-    lines = (arguments.folder / "labels.jsonl").read_text().splitlines()
-    labels = [json.loads(line) for line in lines]
+    labels = read_labels(arguments.folder)
 
     cached = CachedEncoder(encoder.load_encoder(""))
     encoder.load_encoder = lambda _folder: cached
@@ -105,7 +87,7 @@ def main():
     print(f"\n{2000 * embedding_seconds / len(cached.texts):.0f} ms of embedding per tool call")
     for run in labels if arguments.wrong else ():
         if run["trace_id"] in both and run["trace_id"] not in rules:
-            print(run["label"], run["id"], f"step {both[run['trace_id']]}:", run["why"])
+            print(run["label"], run["id"], f"step {both[run['trace_id']]}:", run.get("why", ""))
 
 
 if __name__ == "__main__":
