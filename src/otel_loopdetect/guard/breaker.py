@@ -92,14 +92,14 @@ class Breaker:
             backoff_ns = max(int(self._settings.backoff_seconds * SECOND), 2 * loop.waited_ns)
             self._retry_at_ns = loop.failed_ns + backoff_ns
         else:
-            self._tabu.absorb(loop.actions)
+            self._ban(loop)
 
     def forbid(self, loop: Loop) -> None:
         """A call that is known to loop, whether or not the breaker is open already."""
         if self.loop is None:
             self.trip(loop)
         elif self._retry_at_ns is None or not loop.actions <= self.loop.actions:
-            self._tabu.absorb(loop.actions)
+            self._ban(loop)
 
     def rule(self, tool: str, digest: int | None, turn: int, now_ns: int) -> Ruling:
         loop = self.loop
@@ -152,11 +152,15 @@ class Breaker:
             self._tabu.add(digest)
         if self._retry_at_ns is not None and digest in loop.actions:
             self._retry_at_ns = None
-            self._tabu.absorb(loop.actions)
+            self._ban(loop)
         if self._owes_evidence:
             self._is_varied = True  # No strike before the model is told, at its next call.
         else:
             self._strike(turn)
+
+    def _ban(self, loop: Loop) -> None:
+        for digest in loop.actions:
+            self._tabu.add(digest)
 
     def _strike(self, turn: int) -> None:
         if turn <= self._struck_turn:

@@ -112,7 +112,10 @@ class Quadrants:
         ]
         similarity = max(alike, default=0.0)
         novelty = 1 - max((float(old.result @ call.result) for _, old in self._window), default=0)
-        new_figures = self._figures.absorb(call.figures - step.action.words)
+        figures = call.figures - step.action.words
+        has_new_figures = any(figure not in self._figures for figure in figures)
+        for figure in figures:
+            self._figures.add(figure)
         is_next_item = self._is_next_item(step.name, step.action.words, call)
         self._window.append((step, call))
 
@@ -121,7 +124,7 @@ class Quadrants:
         elif novelty >= self._config.semantic.novelty_floor:
             is_novel = True
         else:
-            is_novel = _has_unembedded_news(step, call, bool(new_figures) or is_next_item)
+            is_novel = _has_unembedded_news(step, call, has_new_figures or is_next_item)
         is_similar = similarity >= self.threshold
         if is_novel:
             self.progress()
