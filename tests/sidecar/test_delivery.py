@@ -1,9 +1,12 @@
 """Nothing that was acknowledged is lost."""
 
+import re
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import grpc
 import pytest
@@ -23,6 +26,7 @@ def fail(self, spans): raise KeyError(str(spans))
 Detector.process_batch = fail
 sys.exit(main())
 """
+NO_CHANCE_COLLECTIONS = "import gc; gc.disable(); from otel_loopdetect.cli import main; main()"
 
 
 @pytest.fixture
@@ -147,6 +151,24 @@ def test_a_slow_hop_holds_senders_back_instead_of_filling_memory(to_http, backen
     assert set(outcomes) <= {200, b"", 503, grpc.StatusCode.UNAVAILABLE}
     assert len(backend.received) == outcomes.count(200) + outcomes.count(b"") > 0
     assert to_http.metric("in_flight_bytes") == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("cause", ["outage", "malformed"])
+def test_refused_requests_do_not_pile_up_in_memory(start, cause):
+    with Backend() as stopped:
+        sidecar = start("--forward", stopped.url("http"), program=("-c", NO_CHANCE_COLLECTIONS))
+    body = field(99, bytes(10 << 20)) + b"\x0a\x7f" * (cause == "malformed")
+
+    def peak_mib_after(rounds):
+        for _ in range(rounds):
+            assert sidecar.post(body).status in (400, 503)
+            assert isinstance(sidecar.call(body), grpc.RpcError)
+        status = Path(f"/proc/{sidecar.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
+
+    at_first = peak_mib_after(2)
+    assert peak_mib_after(8) < at_first + 30
 
 
 def test_senders_that_stall_or_vanish_hold_nobody_up(to_http, backend):

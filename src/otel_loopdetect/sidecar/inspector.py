@@ -8,6 +8,7 @@ import xxhash
 from otel_loopdetect.core.finding import Finding
 from otel_loopdetect.detector import Detector
 from otel_loopdetect.otlp.wire import Malformed, TooLarge
+from otel_loopdetect.sidecar import garbage
 from otel_loopdetect.sidecar.journal import Journal
 from otel_loopdetect.sidecar.marking import Marked, mark_batch
 from otel_loopdetect.sidecar.metrics import Metrics
@@ -39,7 +40,8 @@ class Inspector:
 
     def inspect(self, body: bytes) -> bytes:
         try:
-            marked = mark_batch(self._detector, body)
+            with garbage.paused():
+                marked = mark_batch(self._detector, body)
             self._report(marked, is_retry=self._seen_before(body))
         except (Malformed, TooLarge):
             raise

@@ -11,6 +11,7 @@ from otel_loopdetect.otlp.wire import Malformed, TooLarge
 from otel_loopdetect.sidecar import heap
 from otel_loopdetect.sidecar.budget import Budget, Claim
 from otel_loopdetect.sidecar.forward import Forwarder
+from otel_loopdetect.sidecar.garbage import Leftovers
 from otel_loopdetect.sidecar.inspector import Inspector
 from otel_loopdetect.sidecar.journal import Journal
 from otel_loopdetect.sidecar.metrics import Metrics
@@ -41,6 +42,7 @@ class Pipeline:
         # One thread: requests are inspected in order of arrival, and only one is ever decoded.
         self._worker = ThreadPoolExecutor(1, "inspector")
         self._jobs = 0
+        self._leftovers = Leftovers()
 
     @contextmanager
     def admit(self, authorization: str) -> Iterator[Claim]:
@@ -49,8 +51,13 @@ class Pipeline:
             self._check_token(authorization)
             if self.draining:
                 raise busy("the sidecar is shutting down: try again")
+            self._leftovers.free_if_large()
             with self.budget.claim() as claim:
-                yield claim
+                try:
+                    yield claim
+                except BaseException:  # a cancellation too
+                    self._leftovers.add(claim.size)
+                    raise
         except Exception as error:
             refusal = self._as_refusal(error)
             self.metrics.refused[refusal.reason].inc()

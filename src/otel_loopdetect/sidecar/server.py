@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, closing
 
 from otel_loopdetect.core.finding import Finding
 from otel_loopdetect.detector import Detector
-from otel_loopdetect.sidecar import heap
+from otel_loopdetect.sidecar import garbage, heap
 from otel_loopdetect.sidecar.budget import Budget
 from otel_loopdetect.sidecar.forward import forwarder_to
 from otel_loopdetect.sidecar.grpc_receiver import GrpcReceiver
@@ -28,6 +28,7 @@ def serve(
     """Takes over the process: its signals, its logging and its output."""
     settings.check_ports()
     heap.configure()
+    garbage.configure()
     with closing(Journal()) as journal:
         logging.basicConfig(handlers=[LibraryLog(journal)], force=True)
         asyncio.run(_run(settings, detector, describe, journal))

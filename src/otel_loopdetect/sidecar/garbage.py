@@ -1,0 +1,44 @@
+"""When Python's cycle collector runs. By itself it counts objects, and we care about bytes."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_WORTH_COLLECTING = 8 << 20
+
+
+def configure() -> None:
+    """Call once the libraries are loaded, so that no collection walks them again."""
+    gc.freeze()
+    # `paused` makes collections rare, so fewer of them must lead to a full one.
+    gc.set_threshold(gc.get_threshold()[0], 3, 3)
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Most of what a batch allocates is freed by its end, and need never be walked."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Leftovers:
+    """The bodies of failed requests, which stay in cycles of an exception and its frames.
+
+    Some of those cycles are the libraries', so they cannot all be broken where they are made.
+    """
+
+    def __init__(self) -> None:
+        self._size = 0
+
+    def add(self, size: int) -> None:
+        self._size += size
+
+    def free_if_large(self) -> None:
+        if self._size > _WORTH_COLLECTING:
+            self._size = 0
+            gc.collect()
