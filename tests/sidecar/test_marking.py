@@ -19,6 +19,7 @@ from otel_loopdetect.otlp.wire import Malformed
 from otel_loopdetect.settings import load_config
 from otel_loopdetect.sidecar import marking
 from otel_loopdetect.sidecar.marking import mark_batch
+from tests.scripted import ScriptedAgent
 from tests.sidecar.batches import (
     encoded,
     field,
@@ -95,6 +96,19 @@ def test_shuffled_spans_still_give_the_loop(spans, size):
     found = loops(*deliver(in_batches(spans, size)))
 
     assert [loop["loopdetect.name"] for loop in found] == ["search"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_healthy_work_of_the_length_that_the_manual_promises_may_be_shuffled(seed):
+    agent = ScriptedAgent()
+    for number in range(32):
+        agent.tool("edit", {"file": f"{number}.py"}, result=f"handler_{number} is now patched")
+        agent.tool("test", {}, result="All tests passed")
+    spans = list(agent.finish())
+    random.Random(seed).shuffle(spans)
+
+    assert len(spans) == 128 + 1
+    assert loops(*deliver(in_batches(spans, 4))) == []
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 8])
