@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -58,6 +59,23 @@ def test_ways_to_write_no_parent(written):
 )
 def test_spellings_of_one_time(written):
     assert nanoseconds(written) == NOON
+
+
+@pytest.mark.parametrize("write", [writers.otlp_lines, writers.console, writers.zipkin])
+def test_a_span_with_no_time_is_noted(load, spans, write):
+    times = r'"(\w+TimeUnixNano|(start|end)_time|timestamp)": ?("[^"]+"|\d+)'
+    count = 1 if write is writers.zipkin else 2
+
+    records, [note] = load(re.sub(times, r'"\1": null', write(spans).decode(), count=count))
+
+    assert (len(records), records[0].start_ns, records[0].end_ns) == (len(spans), 0, 0)
+    assert "1 span has no time" in note
+
+
+def test_a_span_with_no_start_does_not_reach_back_to_1970(load):
+    [record], notes = load(json.dumps({"traceId": TRACE, "spanId": "1", "endTimeUnixNano": NOON}))
+
+    assert (record.start_ns, notes) == (NOON, [])
 
 
 def test_otlp_json_and_protobuf_give_the_same_records(agent, load):
@@ -122,6 +140,12 @@ def test_a_phoenix_table_may_be_untidy(load, resave):
     records, [note] = load(text[:-200])
     assert len(records) == 17
     assert "data row 18" in note
+
+
+def test_a_phoenix_table_keeps_the_case_of_attribute_names(load):
+    [record], _ = load(f"context.trace_id,context.span_id,attributes.toolName\n{TRACE},1,pay\n")
+
+    assert record.attributes == {"toolName": "pay"}
 
 
 def test_a_jaeger_link_is_not_a_parent(load):

@@ -29,11 +29,27 @@ JSON_FORMATS: tuple[JsonFormat, ...] = (
     langfuse.FORMAT,
 )
 _SDK_ATTRIBUTE_LIMIT = 128
+_LONGEST_SPAN_NS = 365 * 86_400 * 10**9
 _NAMES = ["OTLP protobuf", *(name for format_ in JSON_FORMATS for name in format_.names)]
 ADVICE = f"The formats read are {', '.join(_NAMES[:-1])} and {_NAMES[-1]}, plain or gzip."
 
 
 def records_in(content: Content, notes: Notes) -> Iterator[SpanRecord]:
+    untimed = 0
+    for record in _as_written(content, notes):
+        if not record.start_ns:
+            if not record.end_ns:
+                untimed += 1
+            elif record.end_ns > _LONGEST_SPAN_NS:
+                # Begun in 1970, it would overlap every other step, as if they ran in parallel.
+                record.start_ns = record.end_ns
+        yield record
+    if untimed:
+        spans = "1 span has" if untimed == 1 else f"{untimed:,} spans have"
+        notes.add(f"{spans} no time, so steps may be judged in the wrong order")
+
+
+def _as_written(content: Content, notes: Notes) -> Iterator[SpanRecord]:
     if otlp_protobuf.claims(content.head):
         return otlp_protobuf.records_in(content, notes)
     phoenix_table.refuse_parquet(content.head)

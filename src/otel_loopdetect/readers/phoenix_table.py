@@ -49,7 +49,7 @@ def records_in_csv(text: IO[str], notes: Notes) -> Iterator[SpanRecord]:
     number = 0
     try:
         titles = next(rows)
-        columns = [title.strip().lower() for title in titles]
+        columns = [_column(title.strip()) for title in titles]
         for number, cells in enumerate(rows, 1):
             if not any(cell.strip() for cell in cells) or cells == titles:
                 continue
@@ -64,6 +64,11 @@ def records_in_csv(text: IO[str], notes: Notes) -> Iterator[SpanRecord]:
         if next(lines, None) is not None:
             raise Refused(f"data row {number + 1}: broken CSV ({error})") from None
         notes.add(f"data row {number + 1}: the last row is cut off, and was skipped")
+
+
+def _column(title: str) -> str:
+    """An attribute keeps its case, unless the whole header has been given another."""
+    return title if title.startswith("attributes.") else title.lower()
 
 
 def _lines(text: IO[str]) -> Iterator[str]:

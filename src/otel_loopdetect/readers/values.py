@@ -35,7 +35,9 @@ def nanoseconds(time: Any) -> int:
 
 
 def microsecond_times(start: Any, duration: Any) -> tuple[int, int]:
-    """Start and end in nanoseconds."""
+    """Start and end in nanoseconds. Without a start, both are 0."""
+    if start in (None, ""):
+        return 0, 0
     try:
         start, duration = int(float(start or 0)), int(float(duration or 0))
     except (OverflowError, TypeError, ValueError):
