@@ -4,10 +4,6 @@ const MAX_AGENTS = 12;
 const NODE_HEIGHT = 28;
 
 function handoffGraph(trace) {
-  const title = "Handoffs";
-  if (!trace.handoffs.length) {
-    return card("handoffs", title, null, absent("No agent gave work to another."));
-  }
   const everyone = [...new Set(trace.handoffs.flatMap(([from, to]) => [from, to]))];
   const looping = new Set(trace.handoffs.filter((edge) => edge[3]).flatMap(([a, b]) => [a, b]));
   const kept = new Set([...new Set([...looping, ...everyone])].slice(0, MAX_AGENTS));
@@ -56,7 +52,7 @@ function handoffGraph(trace) {
   const caption = hidden
     ? `${counted(hidden, "more agent")} not drawn.`
     : `Who gave work to whom.${homes.size ? " Red is part of a loop." : ""}`;
-  return card("handoffs", title, caption, chart);
+  return card("handoffs", "Handoffs", caption, chart);
 }
 
 function handoffArrow([from, to, count, looped], description, { middle, half, pitch, y, agents }) {

@@ -35,7 +35,7 @@ function traceView(trace) {
       ),
     lanes,
     pair,
-    html("div", { class: "halves" }, plot, handoffGraph(trace)),
+    trace.handoffs.length ? html("div", { class: "halves" }, plot, handoffGraph(trace)) : plot,
   ];
 }
 
