@@ -1,6 +1,8 @@
 """Find loops in spans that have already ended: trace files, or an exporter's spans."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING
@@ -55,11 +57,24 @@ class Analysis:
     steps: list[StepContent]  # in the order judged; `step.loop_id` is a finding's id
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A scan keeps nearly all that it makes, so collecting meanwhile only walks it again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def scan(source: "Path | Iterable[Path | ReadableSpan]", config: ConfigSource = None) -> Report:
     """Find the loops in a trace file, a folder, several of them, or finished SDK spans."""
     return analyse(source, config).report
 
 
+@_collector_paused()
 def analyse(
     source: "Path | Iterable[Path | ReadableSpan | SpanRecord]",
     config: ConfigSource = None,

@@ -56,7 +56,7 @@ def test_a_list_whose_items_are_ticked_off_one_by_one(agent):
 
 def test_a_transfer_never_shows_its_arguments_in_a_finding(agent):
     for _ in range(8):
-        agent.tool("transfer_to_account", {"to": "DE89-3704", "amount": 5}, "ok")
+        agent.tool("transfer_to_account", {"to": "DE89-3704"}, "ok")
 
     [loop] = loops(agent)
 

@@ -188,6 +188,14 @@ def test_retries_that_back_off(agent, waits):
     assert findings(agent) == ()
 
 
+def test_a_poll_that_backs_off(agent):
+    for wait in (1, 2, 4, 8, 8, 8):
+        agent.tool("count_replies", {"id": 1}, "0")
+        agent.wait(wait)
+
+    assert findings(agent) == ()
+
+
 def test_identical_calls_in_one_turn(agent):
     agent.batch([("roll", {}, "6")] * 8)
     agent.batch([("report", {"region": name}, None) for name in names(8)], error="bad month")
@@ -272,8 +280,8 @@ def test_a_sub_agent_that_works_and_reports_only_done(agent):
 
 
 def test_transfers_of_money_are_not_handoffs_that_repeat(agent):
-    for amount in range(10, 22):
-        agent.tool("transfer_to_savings", {"amount": amount}, "ok")
+    for balance in range(10, 70, 5):
+        agent.tool("transfer_to_savings", {"amount": 5}, f"balance {balance}")
 
     assert loops(agent) == []
 

@@ -39,7 +39,7 @@ class Place(NamedTuple):
 _NOWHERE = Place()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Agent:
     """One invocation of an agent."""
 

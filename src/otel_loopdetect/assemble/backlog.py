@@ -19,7 +19,7 @@ _LEAST_STEP_NS = 50_000_000
 _STEP_ROLES = (Role.TOOL, Role.MODEL)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class _Trace:
     spans: dict[str, Observation] = field(default_factory=dict)
     steps: int = 0
@@ -110,7 +110,8 @@ def _calls(span: Observation) -> Sequence[Call]:
 
 
 def _is_unanswered(call: Call, answered: set[str]) -> bool:
-    return is_unique(call.id) and call.id not in answered and not is_handoff(call.name)
+    is_open = is_unique(call.id) and call.id not in answered
+    return is_open and not is_handoff(call.name, call.arguments)
 
 
 def _size_of(span: Observation) -> int:

@@ -20,7 +20,7 @@ _ID_LENGTH = 200
 _UNIQUE_ID = re.compile(r"[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Asked:
     id: str
     name: str

@@ -101,7 +101,7 @@ def _take_answer(
     else:
         asked.explain(step)
     state.calls.answer(asked, "history")
-    if is_handoff(call.name) or is_refusal(result):
+    if is_handoff(call.name, call.arguments) or is_refusal(result):
         return
     step.delegates = is_delegation(call.name) or state.control.name == call.name != agent.name
     if step.delegates:

@@ -65,7 +65,8 @@ def _asks(state: RunState, agent: Agent, span: Observation, output: Message) -> 
     for call in output.calls[:_CALLS_PER_TURN]:
         asked = state.calls.ask(call, agent, span)
         agent.calls.append(asked)
-        if is_handoff(call.name) and not tool_settings(state.config, call.name).ignore:
+        hands_off = is_handoff(call.name, call.arguments)
+        if hands_off and not tool_settings(state.config, call.name).ignore:
             state.calls.answer(asked, "handoff")
             target, request = handoff_in(call.name, call.arguments)
             if request is not None:

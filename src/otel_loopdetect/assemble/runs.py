@@ -23,7 +23,7 @@ _SMALL_RUN_BYTES = 200_000
 _SPANS_BETWEEN_WEIGHINGS = 4
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class TrackedRun:
     state: RunState
     keys: list[str] = field(default_factory=list)  # its traces, call ids and conversation

@@ -16,7 +16,7 @@ from otel_loopdetect.engine.steps import state_digest
 from otel_loopdetect.schema import REFUSAL_PREFIX
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Control:
     """Who is at work."""
 

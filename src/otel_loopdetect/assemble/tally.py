@@ -7,7 +7,7 @@ from typing import Any
 from otel_loopdetect.core.step import Step
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class StepContent:
     """A step with its text, for output that stays on the user's machine."""
 
@@ -20,7 +20,7 @@ class StepContent:
 OnStep = Callable[[StepContent], None]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Tally:
     model_calls: int = 0
     with_output: int = 0

@@ -19,7 +19,8 @@ def tool_ended(state: RunState, span: Observation, step: Step, find: FindSpan) -
         state.agents.finish(span)
     if asked is not None and asked.answered_by == "history":
         return
-    if is_handoff(span.name) and not span.failed:
+    is_plain_call = span.failed or (asked is not None and not asked.answered_by)
+    if not is_plain_call and is_handoff(span.name, span.arguments):
         _handoff_ended(state, span, asked, find)
         return
     agent, _ = actor(state, span, find, asked)

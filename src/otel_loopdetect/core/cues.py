@@ -14,6 +14,7 @@ _OPENING_BYTES = 400
 _EXIT_BYTES = 100
 _ARGUMENT_BYTES = 4096
 _STATUS_WORDS = 60
+LONGEST_STATUS = 2 * _STATUS_WORDS  # a longer text is not read for any cue but failure
 
 _FAILURE_WORDS = frozenset(
     b"error errors iserror exception traceback failed failure fatal invalid denied forbidden "
@@ -92,7 +93,7 @@ def says_nothing_found(text: bytes, tokens: Sequence[bytes]) -> bool:
 
 
 def says_pending(text: bytes, words: Sequence[bytes]) -> bool:
-    if _PENDING_WORDS.isdisjoint(words[:_STATUS_WORDS]) or len(words) > 2 * _STATUS_WORDS:
+    if _PENDING_WORDS.isdisjoint(words[:_STATUS_WORDS]):
         return False
     return _PENDING.search(text) is not None
 

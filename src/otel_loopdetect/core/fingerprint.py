@@ -26,7 +26,7 @@ _SHORT_TEXT = 30  # words
 _WHITE_SPACE = b" \t\r\n\f\v"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Action:
     """What the agent did: a tool's name and arguments, or what it said."""
 
@@ -37,7 +37,7 @@ class Action:
     pages: frozenset[int] = NO_WORDS  # the figures that say which part to fetch, not which thing
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Result:
     """What came back, less its volatile values."""
 
@@ -75,64 +75,72 @@ def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) ->
     if isinstance(arguments, dict):
         for key in arguments if len(arguments) < 64 else ():
             values = values.replace(f'"{key}":'.lower().encode(errors="replace"), b" ", 1)
-    words = set(tokens(_ends(values, _ACTION_SKETCH_BYTES)))
+    words = tokens(_ends(values, _ACTION_SKETCH_BYTES))
+    figures = list(filterfalse(bytes.isalpha, words))
+    pages = cues.page_numbers(text)
     return Action(
         digest(name.encode(errors="replace") + b"\0" + text.translate(None, _WHITE_SPACE)),
         frozenset(map(crc32, words)),
-        frozenset(map(crc32, filterfalse(bytes.isalpha, words))),
+        frozenset(map(crc32, figures)) if figures else NO_WORDS,
         cues.asks_to_wait(name, text),
-        frozenset(map(crc32, cues.page_numbers(text))),
+        frozenset(map(crc32, pages)) if pages else NO_WORDS,
     )
 
 
-def result_of(value: Any) -> Result | None:
-    """None when the result is unknown."""
+def result_of(value: Any, *, failed: bool = False) -> Result | None:
+    """None when the result is unknown. `failed` is what the span's status says."""
     data = None if value is None else canonical(parsed(value))
     if data is None:
         return None
-    text = normalised(data)
+    whole = normalised(data)
     unsketched = 0
-    if len(text) > _SKETCH_BYTES:
-        text, unsketched = _shortened(text)
-    whole = text
-    text, stamps, is_timed = volatile.take_stamps(text)
-    found = tokens(text)
-    distinct = set(found)
-    # A counter may be glued to its label, as in "iteration12".
-    labels = {*distinct, b"iteration"} if b"iteration" in text else distinct
-    if (shorter := volatile.without_labelled(text, labels)) is not text:
-        text, found = shorter, tokens(shorter)
-        distinct = set(found)
-    words, figures, content = found, [], b""
-    if not all(map(bytes.isalpha, distinct)):
-        words = list(filter(bytes.isalpha, found))
+    if len(whole) > _SKETCH_BYTES:
+        whole, unsketched = _shortened(whole)
+    text, stamps, is_timed = volatile.take_stamps(whole)
+    found, words, hashed, vocabulary = _split(text)
+    if (shorter := volatile.without_labelled(text, vocabulary)) is not text:
+        text = shorter
+        found, words, hashed, vocabulary = _split(text)
+    figures: list[bytes] = []
+    content = b""
+    if len(words) < len(found):
         figures = list(filterfalse(bytes.isalpha, found))
         if ids := volatile.receipt_ids(figures):
             figures = list(filterfalse(ids.__contains__, figures))
             content = b"".join(filterfalse(ids.__contains__, found)) or b" "
             stamps += ids
+    sounds_failed = cues.says_failed(text, words)
     if len(words) <= _SHORT_TEXT:
         if (stamps or text is not whole) and volatile.is_whole_answer(words):
             content, figures = whole, list(filterfalse(bytes.isalpha, tokens(whole)))
-        elif hides_a_part(text) and not cues.says_failed(text, words):
+        elif not sounds_failed and hides_a_part(text):
             return None
-    hashed, numbers = list(map(crc32, words)), list(map(crc32, figures))
+    numbers = list(map(crc32, figures))
+    is_status = len(words) <= cues.LONGEST_STATUS
     return Result(
         digest(content or text.translate(None, _WHITE_SPACE), unsketched),
         hashed,
-        frozenset(hashed),
+        vocabulary,
         frozenset(numbers) if numbers else NO_WORDS,
         sum(numbers),
-        digest(b" ".join(words + figures)),
+        hash((*hashed, *numbers)),
         stamps,
         is_timed,
         unsketched,
-        cues.says_failed(text, words),
-        cues.exception_name(words) if b"error" in text or b"exception" in text else 0,
-        cues.says_nothing_found(text, found),
-        cues.says_pending(text, words),
-        cues.says_done(words),
+        sounds_failed,
+        cues.exception_name(words) if failed or sounds_failed else 0,
+        is_status and cues.says_nothing_found(text, found),
+        is_status and cues.says_pending(text, words),
+        is_status and cues.says_done(words),
     )
+
+
+def _split(text: bytes) -> tuple[list[bytes], list[bytes], list[int], frozenset[int]]:
+    """The tokens, those that are words, and the words' hashes in order and as a set."""
+    found = tokens(text)
+    words = list(filter(bytes.isalpha, found))
+    hashed = list(map(crc32, words))
+    return found, words, hashed, frozenset(hashed)
 
 
 @lru_cache(maxsize=256)

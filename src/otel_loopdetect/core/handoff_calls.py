@@ -11,9 +11,14 @@ _DELEGATION = re.compile(r"delegat|co-?worker|sub_?agent", re.IGNORECASE)
 _TARGET_KEYS = ("agent_name", "agent", "target", "to")
 
 
-def is_handoff(tool: str) -> bool:
-    """After a handoff the other agent has control."""
-    return _HANDOFF.match(tool) is not None
+def is_handoff(tool: str, arguments: Any = None) -> bool:
+    """After a handoff the other agent has control. A transfer of an amount is a payment."""
+    if _HANDOFF.match(tool) is None:
+        return False
+    arguments = parsed(arguments)
+    return not isinstance(arguments, Mapping) or not any(
+        type(value) in (int, float) or "amount" in str(key) for key, value in arguments.items()
+    )
 
 
 def is_delegation(tool: str) -> bool:

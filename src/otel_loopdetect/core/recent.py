@@ -27,15 +27,6 @@ class RecentSet(Generic[Key]):
         self._newer[key] = None
         self.size = len(self._newer) + len(self._older)
 
-    def absorb(self, keys: set[Key] | frozenset[Key]) -> set[Key] | frozenset[Key]:
-        """Add the keys, and return those that were not there."""
-        if len(self._newer) >= self._capacity:
-            self._older, self._newer = self._newer, {}
-        missing = keys.difference(self._newer)
-        self._newer.update(dict.fromkeys(missing))
-        self.size = len(self._newer) + len(self._older)
-        return missing.difference(self._older) if self._older else missing
-
 
 def put(table: dict[Key, Value], key: Key, value: Value, capacity: int) -> None:
     """Store the newest entry of a dict that keeps `capacity` of them."""

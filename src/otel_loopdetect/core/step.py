@@ -22,7 +22,7 @@ class Outcome(Enum):
     UNKNOWN = auto()  # the content was not captured
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Step:
     kind: StepKind
     name: str  # the tool, the speaker or the agent that is handed the work

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Mapping, Set
+from types import MappingProxyType
 from typing import Any
 
 import orjson
 
 _MAX_PARSED_LENGTH = 256 * 1024
 _MAX_PARSED_ITEMS = 100_000
-# For isinstance. A tuple, with the usual type first, is several times faster than a union.
-MAPPINGS = (dict, Mapping)
+# For isinstance on an attribute's value. Tuples of real types are several times faster than
+# unions and abstract classes.
+MAPPINGS = (dict, MappingProxyType)
 LISTS = (list, tuple)
 
 _CANONICAL = orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS

@@ -1,7 +1,9 @@
 """Values that change on every call and tell the agent nothing: ids, clocks, budgets."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from itertools import filterfalse
+from zlib import crc32
 
 # A receipt has an id or two. A result with more is a list of things, and the ids are its content.
 _RECEIPT_IDS = 4
@@ -27,12 +29,14 @@ _NUMBER = re.compile(
 )
 _EPOCH_STARTS = (b"15", b"16", b"17", b"18", b"19")
 
-_LABEL_WORDS = frozenset(
+_LABELS = (
     b"pid attempt retry iteration nonce elapsed took duration uptime timestamp request req trace "
     b"message msg correlation event requestid traceid messageid correlationid eventid ref "
     b"latency latencyms durationms elapsedms tookms response responsetime execution "
     b"executiontime out".split()
 )
+_LABEL_BY_HASH = {crc32(label): label for label in _LABELS}
+_LABEL_HASHES = frozenset(_LABEL_BY_HASH)
 _LABELLED = re.compile(
     rb"(?<![a-z])(?:(?:(?:request|req|trace|message|msg|correlation|event)[\s_-]?id|nonce)"
     rb"""["']?(?:\s*+[:=]|\s)\s*+["']?[\w.-]+"""
@@ -70,9 +74,13 @@ def take_stamps(text: bytes) -> tuple[bytes, list[bytes], bool]:
     return b" ".join((*kept, text[position:])) if kept else text, stamps, is_timed
 
 
-def without_labelled(text: bytes, words: Iterable[bytes]) -> bytes:
+def without_labelled(text: bytes, vocabulary: frozenset[int]) -> bytes:
     """Drop values that only their label gives away, such as `attempt 3` or `request_id=r7`."""
-    for label in sorted(_LABEL_WORDS.intersection(words)):
+    is_glued = b"iteration" in text  # to its counter, as in "iteration12"
+    if not is_glued and _LABEL_HASHES.isdisjoint(vocabulary):
+        return text
+    labels = [_LABEL_BY_HASH[word] for word in _LABEL_HASHES & vocabulary]
+    for label in sorted([*labels, b"iteration"] if is_glued else labels):
         kept, position, at = [], 0, text.find(label)
         while at >= 0:
             if match := _LABELLED.match(text, at):
@@ -86,13 +94,8 @@ def without_labelled(text: bytes, words: Iterable[bytes]) -> bytes:
 
 def receipt_ids(figures: Collection[bytes]) -> set[bytes]:
     """The tokens that look random, unless there are too many for a receipt."""
-    if max(map(len, figures), default=0) < _RANDOM_LENGTH:
-        return set()
-    ids = {
-        token
-        for token in figures
-        if len(token) >= _RANDOM_LENGTH and not token.isdigit() and _RANDOM_TOKEN.match(token)
-    }
+    mixed = filterfalse(bytes.isdigit, figures)
+    ids = {token for token in mixed if len(token) >= _RANDOM_LENGTH and _RANDOM_TOKEN.match(token)}
     return ids if len(ids) <= _RECEIPT_IDS else set()
 
 

@@ -24,4 +24,7 @@ def captured(value: Any) -> Any:
 
 
 def hides_a_part(lowered: bytes) -> bool:
-    return _IN_A_TEXT.search(lowered) is not None
+    # Looking for these few pieces is several times faster than the pattern.
+    may_hide = b"acted" in lowered or b"ed]" in lowered or b"***" in lowered
+    may_hide = may_hide or b"ed>" in lowered or b"[scrub" in lowered or b"<not " in lowered
+    return may_hide and _IN_A_TEXT.search(lowered) is not None

@@ -7,10 +7,9 @@ from collections.abc import Set
 _FOLDED = bytes(
     97 + byte % 26 if byte > 127 else byte if chr(byte).isalnum() else 32 for byte in range(256)
 )
-_UNSPACED_SCRIPT = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
-_OTHER_SEPARATORS = re.compile(
-    "[\u00a0-\u00bf\u2000-\u2bff\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f]+"
-)
+# Compiled on first use: ranges this wide take several milliseconds.
+_UNSPACED_SCRIPT = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+_OTHER_SEPARATORS = "[\u00a0-\u00bf\u2000-\u2bff\u3000-\u303f\uff01-\uff0f\uff1a-\uff1f]+"
 
 
 def normalised(data: bytes) -> bytes:
@@ -24,8 +23,10 @@ def normalised(data: bytes) -> bytes:
 def tokens(data: bytes) -> list[bytes]:
     """The runs of letters and digits in normalised text."""
     if not data.isascii():
-        text = _OTHER_SEPARATORS.sub(" ", data.decode(errors="ignore"))
-        data = _UNSPACED_SCRIPT.sub(r" \g<0> ", text).encode()
+        text = re.sub(_OTHER_SEPARATORS, " ", data.decode(errors="ignore"))
+        if not text.isascii():
+            text = re.sub(_UNSPACED_SCRIPT, r" \g<0> ", text)
+        data = text.encode()
     return data.translate(_FOLDED).split()
 
 

@@ -15,7 +15,7 @@ class Role(Enum):
     OTHER = auto()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """A tool call that a model asked for."""
 
@@ -24,7 +24,7 @@ class Call:
     arguments: Any  # None is unknown, here and below
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Answer:
     """A tool's result, as shown to a model."""
 
@@ -33,7 +33,7 @@ class Answer:
     failed: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Message:
     role: str  # "user", "assistant", "tool" or "system"
     text: str | None = ""  # None when withheld, or not text
@@ -41,7 +41,7 @@ class Message:
     answers: Sequence[Answer] = ()
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Round:
     """A model's output and all that came back before the model was called again."""
 
@@ -65,7 +65,7 @@ class Round:
         return next((call for call in self.calls if call_id and call.id == call_id), in_place)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Observation:
     trace_id: str
     span_id: str

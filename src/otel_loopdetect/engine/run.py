@@ -24,7 +24,7 @@ _ATTEMPT_BYTES = 220
 _EPISODE_BYTES = 6000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Verdict:
     """A step belongs to an episode."""
 

@@ -15,7 +15,9 @@ _NAME_LENGTH = 200
 
 def call_step(config: Config, name: str, arguments: Any, result: Any, *, failed: bool) -> Step:
     action = action_of(name, arguments, tool_settings(config, name).volatile_arguments)
-    return Step(StepKind.CALL, name[:_NAME_LENGTH], action, result_of(result), failed)
+    return Step(
+        StepKind.CALL, name[:_NAME_LENGTH], action, result_of(result, failed=failed), failed
+    )
 
 
 def message_step(speaker: str, text: str | None) -> Step:

@@ -47,7 +47,7 @@ def describe_call(
     """
     arguments = {} if arguments is None else arguments
     compared = objects.identified(arguments)
-    if is_handoff(tool):
+    if is_handoff(tool, compared):
         target, request = handoff_in(tool, compared)
         call = describe_handoff(tool, target, f"{said} {request or ''}".strip())
     else:

@@ -86,7 +86,7 @@ class LoopGuardHooks(RunHooks[Any]):
             for item in response.output:
                 if item.type == "function_call":
                     _TURNS[id(context.usage), item.call_id] = turn
-                    if turn.handoff is None and is_handoff(item.name):
+                    if turn.handoff is None and is_handoff(item.name, item.arguments):
                         _, request = handoff_in(item.name, item.arguments)
                         turn.handoff = item.name, f"{said} {request or ''}".strip()
                 elif item.type.endswith("_call"):

@@ -7,7 +7,7 @@ from otel_loopdetect.core.finding import Kind
 from otel_loopdetect.core.step import Outcome, Step
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Window:
     steps: Sequence[Step]  # a lane's last steps, oldest first
     this_task: Sequence[Step]  # those since news last came from outside the lane
@@ -15,7 +15,7 @@ class Window:
     latest: Step
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Evidence:
     kind: Kind
     steps: Sequence[Step]
@@ -28,7 +28,7 @@ class Evidence:
     round_opener: Step | None = None  # when the count is of rounds, the step that begins one
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Streak:
     """Attempts at one thing, weighed against what the agent achieved between them."""
 

@@ -1,6 +1,7 @@
 """Waiting that is meant raises a rule's threshold. It never exempts: a dead job is polled too."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from otel_loopdetect.core.config import Config, tool_settings
 from otel_loopdetect.core.step import SECOND, Step
@@ -62,12 +63,22 @@ def _has_jitter(steps: Sequence[Step]) -> bool:
     return len(waits) > 1 and min(waits) > _JITTER_NS and max(waits) > 2 * min(waits)
 
 
+def _slows_down(steps: Sequence[Step]) -> bool:
+    """A poll that backs off. A model's own time grows too, but not by half on every turn."""
+    pauses = [step.idle_ns for step in steps[1:]]
+    return len(pauses) > 1 and all(
+        earlier > _JITTER_NS and later >= 1.5 * earlier for earlier, later in pairwise(pauses)
+    )
+
+
 def _is_waiting(steps: Sequence[Step]) -> bool:
     recent = steps[-4:]
     if any(step.pending or step.waits for step in recent):
         return True
     latest = steps[-1]
     if not latest.failed and latest.end_ns - latest.start_ns >= _SLOW_CALL_NS:
+        return True
+    if not latest.failed and _slows_down(recent):
         return True
     paused = sum(step.idle_ns >= _PAUSE_NS for step in steps[1:])
     return paused > 0 and 4 * paused >= len(steps)
