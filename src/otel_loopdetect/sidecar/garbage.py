@@ -10,13 +10,14 @@ _WORTH_COLLECTING = 8 << 20
 def configure() -> None:
     """Call once the libraries are loaded, so that no collection walks them again."""
     gc.freeze()
-    # `paused` makes collections rare, so fewer of them must lead to a full one.
-    gc.set_threshold(gc.get_threshold()[0], 3, 3)
 
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """Most of what a batch allocates is freed by its end, and need never be walked."""
+    """Most of what a batch allocates is freed by its end, and need never be walked.
+
+    A higher threshold would do that too, but the buffers of failed connections would pile up.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
