@@ -6,7 +6,7 @@ from benchmarks.labelled import first_steps, peer_steps, read_labels, score
 from otel_loopdetect import Config, scan
 from tests.outside import shared
 
-LOOPS_CAUGHT, LOOPS = 123, 142
+LOOPS_CAUGHT, LOOPS = 128, 142
 FALSE_ALARMS, HEALTHY = 3, 515
 MEDIAN_DELAY = 0
 

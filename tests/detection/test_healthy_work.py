@@ -188,6 +188,16 @@ def test_retries_that_back_off(agent, waits):
     assert findings(agent) == ()
 
 
+def test_a_lead_that_waits_between_a_workers_checks(agent):
+    for round_ in range(8):
+        agent.say(prose(round_), agent="lead")
+        agent.wait(60)
+        agent.tool("inbox", {}, "the inbox is as it was", agent="watcher")
+        agent.say(prose(("report", round_)), agent="watcher")
+
+    assert loops(agent) == []
+
+
 def test_a_poll_that_backs_off(agent):
     for wait in (1, 2, 4, 8, 8, 8):
         agent.tool("count_replies", {"id": 1}, "0")

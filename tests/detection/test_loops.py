@@ -290,3 +290,22 @@ def test_a_wrapper_of_no_length_is_the_same_call(agent):
             outer.end(now)
 
     assert findings(agent) == ()
+
+
+def test_a_worker_that_makes_one_call_for_each_of_a_leads_new_plans(agent):
+    for round_ in range(5):
+        for thought in range(6):
+            agent.say(prose((round_, thought)), agent="lead")
+        with agent.inside("step", {}):
+            agent.hear("Open the first result.")
+            agent.tool("click", {"link": 1}, PAGE, agent="browser")
+            agent.say(prose(("report", round_)), agent="browser")
+
+    assert len(loops(agent)) == 1
+
+
+def test_a_warning_that_the_harness_adds_to_the_last_round(agent):
+    for footer in ("3 steps left.", "2 steps left.", "1 step left.\nGive your answer now."):
+        agent.tool("search", {"q": "refund policy"}, f"{PAGE}\nYou have {footer}")
+
+    assert kinds(agent) == ["repeat"]

@@ -56,6 +56,7 @@ class Agent:
     message: Step | None = None  # its last output, until something follows it
     request: int | None = None  # the digest of the message that opened its work
     used_tools: bool = False
+    paused_ns: int = 0  # the run's total when it last called a tool
 
     # Its last model call, for the steps that follow.
     model_id: str = ""

@@ -127,11 +127,14 @@ def _take_over(
             restart(state)  # another top-level invocation
     if not is_new and holder is not None and _is_inside(holder, agent) and not control.is_announced:
         # The agent that it called on has answered, which is no hop.
-        handed, control.name, control.hops = True, agent.name, agent.hops
+        handed, step, control.name, control.hops = True, None, agent.name, agent.hops
         control.gave_news = holder.message is not None and holder.message.outcome is Outcome.NEWS
     else:
-        handed, _ = _enter(state, agent.name, request, span, since_ns, nested=nested)
-    if handed and agent.last_ns and state.run.progress_ns > agent.yielded_ns:
+        handed, step = _enter(state, agent.name, request, span, since_ns, nested=nested)
+    # If it is asked for nothing new, the others' talk meanwhile is no reason to try again.
+    is_asked_again = step is not None and request is not None and step.outcome is Outcome.STALE
+    moved_ns = state.run.work_ns if is_asked_again else state.run.progress_ns
+    if handed and agent.last_ns and moved_ns > agent.yielded_ns:
         state.run.progress(agent.lane, state.run.progress_ns)  # The others have got somewhere.
     agent.hops = control.hops
     agent.did_work |= control.gave_news and control.holder is not None

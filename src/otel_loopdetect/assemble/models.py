@@ -2,7 +2,7 @@
 
 from otel_loopdetect.assemble.agents import Agent, FindSpan
 from otel_loopdetect.assemble.calls import is_unique
-from otel_loopdetect.assemble.handoffs import actor, hand_over
+from otel_loopdetect.assemble.handoffs import NEW_TURN_NS, actor, hand_over
 from otel_loopdetect.assemble.inputs import take_answers, take_user_message
 from otel_loopdetect.assemble.state import RunState, placed, settle
 from otel_loopdetect.assemble.tally import StepContent
@@ -24,7 +24,7 @@ def model_ended(state: RunState, span: Observation, find: FindSpan) -> None:
     if latest is not None and latest.answers and is_unique(latest.answers[-1].call_id):
         answered = state.calls.get(latest.answers[-1].call_id)
     idle_ns = span.start_ns - state.control.active_ns
-    holder = state.control.holder
+    holder, in_control = state.control.holder, state.control.name
     if twin is not None and holder is not None and holder.model_start_ns == twin.start_ns:
         agent, handed = holder, False
     else:
@@ -36,6 +36,12 @@ def model_ended(state: RunState, span: Observation, find: FindSpan) -> None:
             state, agent, span, latest.text, idle_ns, is_request=handed and latest.is_opening
         )
 
+    if idle_ns >= NEW_TURN_NS:
+        state.control.paused_ns += idle_ns
+    if agent is not holder and agent.lane.steps and (handed or agent.name == in_control):
+        # It has been handed the work again. The others' turns were no pause of its own.
+        away_ns = span.start_ns - agent.lane.steps[-1].end_ns
+        agent.model_ns = max(0, away_ns - state.control.paused_ns + agent.paused_ns)
     if twin is None:
         state.tally.model_calls += 1
         agent.model_ns += span.end_ns - span.start_ns

@@ -24,6 +24,7 @@ class Control:
     name: str | None = None  # who has control, which may be an agent yet to act
     hops: int = 0
     active_ns: int = 0
+    paused_ns: int = 0  # time so far in which no agent was at work
     gave_news: bool = False  # the last handoff asked for something new
     is_announced: bool = False  # a call has named the next agent: its arrival is no second hop
 
@@ -79,6 +80,9 @@ class RunState:
                 return
         # A model span that only shows the result says nothing about that earlier step.
         settle(step, agent, None if span.role is Role.MODEL else span)
+        if step.waits:
+            self.control.paused_ns += step.end_ns - step.start_ns
+        agent.paused_ns = self.control.paused_ns
         before = self.run.progress_ns
         # A sub-agent may do real work and report only "done".
         excused = step.delegates and before > step.start_ns

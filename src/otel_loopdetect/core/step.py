@@ -40,7 +40,7 @@ class Step:
     end_ns: int = 0
     decided_ns: int = 0  # when the model chose this step; results after that could not inform it
     asked_by: str = ""  # the model call that requested it
-    model_ns: int = 0  # time spent in model calls since the previous step
+    model_ns: int = 0  # time since the previous step that model calls or other agents took
     tokens: int | None = None
 
     # The application's own word.

@@ -21,12 +21,13 @@ _NUMBER = re.compile(
     rb"|0?:00:00(?:[.,]0+)?"
     rb"|(?P<epoch>0{9}(?:000){0,3}(?:\.0+)?\b)"
     rb"|0*+(?=[\s.mnus])(?:"
-    rb"\s+(?:more\s+)?(?:step|attempt|tries|try|retrie|turn|chance|token|iteration|call)s?"
-    rb"(?=\s(?:[a-z]+\s+){0,3}(?:left|remain))"
+    rb"(?P<budget>\s+(?:more\s+)?(?:step|attempt|tries|try|retrie|turn|chance|token|iteration|call)s?"
+    rb"(?=\s(?:[a-z]+\s+){0,3}(?:left|remain)))"
     rb"|(?P<duration>(?:\.0+)?\s?"
     rb"(?:m\s?0+(?:\.0+)?s|[mnu]?s|secs?|(?:milli)?seconds?|mins?|minutes?)\b)"
     rb"))"
 )
+_FOOTER_BYTES = 300
 _EPOCH_STARTS = (b"15", b"16", b"17", b"18", b"19")
 
 _LABELS = (
@@ -71,7 +72,15 @@ def take_stamps(text: bytes) -> tuple[bytes, list[bytes], bool]:
             stamps.append(text[start:end])
         kept.append(text[position:start])
         position = end
+        if match.lastgroup == "budget" and _is_in_footer(text, start):
+            position = len(text)
+            break
     return b" ".join((*kept, text[position:])) if kept else text, stamps, is_timed
+
+
+def _is_in_footer(text: bytes, at: int) -> bool:
+    """A harness appends its count of what is left to a result, and near the end a warning too."""
+    return len(text) - at <= _FOOTER_BYTES and b"\n" in text[:at]
 
 
 def without_labelled(text: bytes, vocabulary: frozenset[int]) -> bytes:

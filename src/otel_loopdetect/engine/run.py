@@ -44,6 +44,7 @@ class Run:
         "advances",
         "conversation",
         "progress_ns",
+        "work_ns",
     )
 
     def __init__(
@@ -61,6 +62,7 @@ class Run:
         self.advances = 0
         self.conversation = self.new_lane()
         self.progress_ns = -1  # when anything last moved the run on
+        self.work_ns = -1  # when a call last did
         self._attempts: RecentSet[object] = RecentSet(_ATTEMPTS_KEPT)
         self._ceiling: Episode | None = None
 
@@ -120,7 +122,7 @@ class Run:
                 self._attempts.add(step.attempt)
                 self.conversation.progress()
                 self._open.pop(self.conversation, None)
-                self.progress_ns = step.end_ns
+                self.progress_ns = self.work_ns = step.end_ns
         verdicts = []
         if verdict := self._arbitrate(lane, window):
             step.loop_id = verdict.episode.id
