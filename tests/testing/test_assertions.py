@@ -1,12 +1,15 @@
+import io
 import json
 from contextlib import nullcontext
 
 import pytest
 from opentelemetry.context import Context
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_loopdetect import Config, InputError
 from otel_loopdetect.testing import assert_no_loops, assert_no_repeated_tool_calls, detect_loops
 from tests.outside import ROOT
+from tests.readers.writers import otlp_lines
 from tests.scripted import ScriptedAgent
 
 RECORDINGS = ROOT / "tests/data/recordings"
@@ -270,3 +273,28 @@ def test_a_bad_source_is_an_error_and_not_a_pass(tmp_path):
         assert_no_loops(tmp_path / "gone.json")
     with pytest.raises(TypeError, match="SDK spans, not NoneType"):
         assert_no_loops(None)
+
+
+@pytest.mark.parametrize("source", [{"resourceSpans": []}, io.StringIO("{}"), b"{}"])
+def test_a_trace_s_content_is_not_taken_for_paths(source):
+    with pytest.raises(TypeError, match=f"SDK spans, not {type(source).__name__}"):
+        assert_no_loops(source)
+
+
+def test_an_exporter_is_refused_with_the_way_to_its_spans():
+    with pytest.raises(TypeError, match="pass its get_finished_spans"):
+        assert_no_loops(InMemorySpanExporter())
+
+
+@pytest.mark.parametrize("assertion", ASSERTIONS)
+def test_a_damaged_file_does_not_pass_in_silence(assertion, agent, tmp_path):
+    for _ in range(3):
+        agent.tool("search", {"q": "refunds"}, result="No matches.")
+    lines = otlp_lines(agent.finish()).splitlines(keepends=True)
+    path = tmp_path / "cut.jsonl"
+    path.write_bytes(b"".join(lines[:4]) + lines[4][:100])
+
+    with pytest.warns(UserWarning, match="line 5: the last record is cut off") as caught:
+        assertion(path)
+
+    assert [warning.filename for warning in caught] == [__file__]

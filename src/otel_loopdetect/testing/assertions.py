@@ -1,5 +1,6 @@
 """The assertions. They count literally, and make no allowance for polling or progress."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 
@@ -38,24 +39,8 @@ def detect_loops(
     under 1, when they share that part of their words. Of `config`, the attribute names and the
     ignored tools apply.
     """
-    _check_limit("max_tool_repeats", max_tool_repeats)
-    _check_limit("max_step_repeats", max_step_repeats)
-    if isinstance(similarity, bool) or not isinstance(similarity, int | float):
-        raise TypeError(f"similarity must be a number, not {type(similarity).__name__}")
-    if not 0 < similarity <= 1:
-        raise ValueError(f"similarity must be above 0 and at most 1, not {similarity}")
-    recording = read(source, config)
-    findings = _repeated_calls(recording, max_tool_repeats) + [
-        finding_for(group, run, max_step_repeats)
-        for run in recording.runs
-        for group in like_outputs(run, similarity)
-        if len(group) > max_step_repeats
-    ]
-    return LoopReport(
-        findings=tuple(findings),
-        unchecked=why_unchecked(recording, max_tool_repeats),
-        notes=recording.analysis.report.notes,
-    )
+    _check_limits(max_tool_repeats, max_step_repeats, similarity)
+    return _report(read(source, config), max_tool_repeats, max_step_repeats, similarity)
 
 
 def assert_no_loops(
@@ -68,7 +53,8 @@ def assert_no_loops(
 ) -> None:
     """Fail if `detect_loops` finds a loop, or could not have seen one."""
     __tracebackhide__ = True
-    report = detect_loops(source, max_tool_repeats, max_step_repeats, similarity, config=config)
+    _check_limits(max_tool_repeats, max_step_repeats, similarity)
+    report = _report(_read_and_warn(source, config), max_tool_repeats, max_step_repeats, similarity)
     _fail_for(report.findings, report.unchecked)
 
 
@@ -78,7 +64,7 @@ def assert_no_repeated_tool_calls(
     """As `assert_no_loops`, for tool calls alone."""
     __tracebackhide__ = True
     _check_limit("max_repeats", max_repeats)
-    recording = read(source, config)
+    recording = _read_and_warn(source, config)
     _fail_for(_repeated_calls(recording, max_repeats), why_unchecked(recording, 0))
 
 
@@ -104,6 +90,30 @@ def why_unchecked(recording: Recording, blind_calls_allowed: int) -> str | None:
     return "\n".join((reason, *map(printable, report.notes)))
 
 
+def _read_and_warn(source: Source, config: ConfigSource) -> Recording:
+    """An assertion that passes shows nothing, and the loop may be in a part that was skipped."""
+    recording = read(source, config)
+    if recording.problems:
+        warnings.warn("\n".join(map(printable, recording.problems)), stacklevel=3)
+    return recording
+
+
+def _report(
+    recording: Recording, max_tool_repeats: int, max_step_repeats: int, similarity: float
+) -> LoopReport:
+    findings = _repeated_calls(recording, max_tool_repeats) + [
+        finding_for(group, run, max_step_repeats)
+        for run in recording.runs
+        for group in like_outputs(run, similarity)
+        if len(group) > max_step_repeats
+    ]
+    return LoopReport(
+        findings=tuple(findings),
+        unchecked=why_unchecked(recording, max_tool_repeats),
+        notes=recording.analysis.report.notes,
+    )
+
+
 def _repeated_calls(recording: Recording, limit: int) -> list[LoopFinding]:
     return [
         finding_for(group, run, limit)
@@ -123,6 +133,15 @@ def _fail_for(findings: Sequence[LoopFinding], unchecked: str | None) -> None:
         raise AssertionError("\n\n".join(parts))
     if unchecked is not None:
         raise AssertionError(unchecked)
+
+
+def _check_limits(max_tool_repeats: int, max_step_repeats: int, similarity: float) -> None:
+    _check_limit("max_tool_repeats", max_tool_repeats)
+    _check_limit("max_step_repeats", max_step_repeats)
+    if isinstance(similarity, bool) or not isinstance(similarity, int | float):
+        raise TypeError(f"similarity must be a number, not {type(similarity).__name__}")
+    if not 0 < similarity <= 1:
+        raise ValueError(f"similarity must be above 0 and at most 1, not {similarity}")
 
 
 def _check_limit(name: str, limit: object) -> None:

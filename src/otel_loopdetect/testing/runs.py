@@ -1,9 +1,10 @@
 """Read a source into runs. A trace may hold several runs, and a run may cross several traces."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from io import IOBase
 from os import PathLike
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from otel_loopdetect.assemble.tally import StepContent
 from otel_loopdetect.core.span import SpanRecord
@@ -24,6 +25,7 @@ _SPEECH = (StepKind.MESSAGE, StepKind.HANDOFF)
 class Recording:
     analysis: Analysis
     runs: list[Run]
+    problems: list[str]  # with the files, which the report's notes also hold
 
 
 def read(source: Source, config: ConfigSource, on_progress: OnProgress | None = None) -> Recording:
@@ -42,7 +44,7 @@ def read(source: Source, config: ConfigSource, on_progress: OnProgress | None = 
     report = replace(analysis.report, notes=(*problems, *analysis.report.notes))
     joined = _joined(analysis.steps, traces_of, roots)
     runs = [run for steps in joined for run in _split(steps)]
-    return Recording(replace(analysis, report=report), runs)
+    return Recording(replace(analysis, report=report), runs, problems)
 
 
 def _records(
@@ -51,7 +53,9 @@ def _records(
     from otel_loopdetect.readers import read_spans
     from otel_loopdetect.sdk_spans import record_of
 
-    items = source if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+    # A loaded document's keys, or an open file's lines, would pass for paths.
+    is_one = not isinstance(source, Iterable) or isinstance(source, str | bytes | Mapping | IOBase)
+    items: Any = [source] if is_one else source
     paths = []
     for item in items:
         if isinstance(item, str | PathLike):
@@ -59,7 +63,9 @@ def _records(
         elif hasattr(item, "get_span_context"):
             yield record_of(item)
         else:
-            raise TypeError(f"expected a path, paths or SDK spans, not {type(item).__name__}")
+            advice = ": pass its get_finished_spans()" * hasattr(item, "get_finished_spans")
+            kind = type(item).__name__
+            raise TypeError(f"expected a path, paths or SDK spans, not {kind}{advice}")
     yield from read_spans(paths, on_problem=on_problem, on_progress=on_progress)
 
 
