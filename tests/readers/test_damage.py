@@ -251,3 +251,11 @@ def test_gzip_that_unpacks_too_far_is_refused(spans, load, monkeypatch):
 
     with pytest.raises(InputError, match="unpacks to over 500 times its size"):
         load(gzip.compress(writers.otlp_lines(spans) + b" " * 20 * limits.MIB))
+
+
+@pytest.mark.parametrize("prefix", ["app-1  | ", "2026-01-01T12:00:00.000Z ", "[pod/agent/app] "])
+def test_a_prefix_on_each_line_of_a_span_is_named(load, spans, prefix):
+    lines = writers.console(spans).decode().splitlines(keepends=True)
+
+    with pytest.raises(InputError, match=r"line 6, .* lines each have a log prefix"):
+        load("".join(prefix + line for line in lines))

@@ -24,6 +24,14 @@ _WRAPPER_KEYS = ("data", "result", "spans", "trace", "traces")
 # Each step inside parses the same text again, so their number is bounded.
 _MOST_STEPS_INSIDE = 32
 _LONGEST_KEY = 64
+_LONGEST_PREFIX = 256
+# What a log viewer puts before each line, and then the indentation of pretty-printed JSON.
+_LINE_PREFIX = re.compile(r'\n[^\n"{}]*[^\s"{}\[] {3,}\Z')
+_STRAY = "skipped part of a span that is damaged or in no known format"
+_PREFIXED = (
+    "skipped a span whose lines each have a log prefix (save the log without them, as with "
+    "`docker compose logs --no-log-prefix`)"
+)
 
 
 def spans_in_text(
@@ -115,7 +123,8 @@ class _Search:
         """Skip text that is in no object: punctuation, log lines, or what is left of a span."""
         window = self._window
         if self._damage_at < 0 and (key := self._span_key.search(window.text, window.index, end)):
-            self._note(key.start(), "skipped part of a span that is damaged or in no known format")
+            before = window.text[max(key.start() - _LONGEST_PREFIX, 0) : key.start()]
+            self._note(key.start(), _PREFIXED if _LINE_PREFIX.search(before) else _STRAY)
             self._damage_at = window.offset + key.start()
         if self._unclosed:
             gap = _STRINGS.sub("", window.text[window.index : end])
