@@ -8,7 +8,7 @@ from otel_loopdetect import schema
 from otel_loopdetect.annotator import Annotator
 from otel_loopdetect.assemble.agents import FindSpan
 from otel_loopdetect.assemble.assembler import assemble
-from otel_loopdetect.assemble.backlog import Backlog, after_holes
+from otel_loopdetect.assemble.backlog import Backlog, after_holes, breaks_in
 from otel_loopdetect.assemble.blind_spots import blind_spots
 from otel_loopdetect.assemble.order import by_trace, in_end_order
 from otel_loopdetect.assemble.runs import RunTable, TrackedRun
@@ -119,15 +119,19 @@ class Detector:
         observations = [self.observe(span) for span in spans]
         traces = by_trace(observations)
         annotations: dict[str, Annotation | None] = {}
+        breaks: set[str] = set()
         with self._lock:
             for trace_id, batch in traces.items():
                 tracked = self._runs.get(trace_id)
                 whole = self._backlog.add(list(batch.values()), is_first=tracked is None)
                 if whole is not None and tracked is not None and tracked.has_one_trace:
                     annotations |= self._judge_again(tracked, whole, batch)
+                elif whole is None and self._backlog.is_out_of_place(trace_id):
+                    breaks |= {trace_id + each for each in breaks_in(list(batch.values()))}
         for span in in_end_order(observations, traces):
             if span.key not in annotations:
-                annotations[span.key] = self.feed(span, traces[span.trace_id].get)
+                find, follows_on = traces[span.trace_id].get, span.key not in breaks
+                annotations[span.key] = self.feed(span, find, follows_on=follows_on)
         given = []
         for span in observations:
             given.append(annotation := annotations[span.key])
@@ -135,7 +139,9 @@ class Detector:
                 annotations[span.key] = replace(annotation, resent=True)
         return given
 
-    def feed(self, span: Observation, find: FindSpan) -> Annotation | None:
+    def feed(
+        self, span: Observation, find: FindSpan, *, follows_on: bool = True
+    ) -> Annotation | None:
         is_step = span.role is not Role.OTHER or span.declares
         if not is_step and not span.is_root:
             return None
@@ -153,6 +159,8 @@ class Detector:
             # honest calls into four.
             if key in tracked.seen:
                 return None
+            if not follows_on:
+                tracked.state.allow_for_missing_steps(span.start_ns)
             annotation = self._judge(tracked, span, step, find)
             return None if annotation is None else self._announce(tracked, key, annotation)
 
@@ -209,8 +217,8 @@ class Detector:
         news: dict[str, list[Finding]] = {key: [] for key in late}
         for span in spans:
             tracked.state.tally = self.tally if span.key in late else Tally()
-            if span.span_id in holes and tracked.state.control.holder is not None:
-                tracked.state.run.progress(tracked.state.control.holder.lane, span.start_ns)
+            if span.span_id in holes:
+                tracked.state.allow_for_missing_steps(span.start_ns)
             found = self._judge(tracked, span, self._own_step(span), traces[span.trace_id].get)
             if found is None:
                 continue

@@ -1,16 +1,16 @@
 """Find loops in spans that have already ended: trace files, or an exporter's spans."""
 
-import gc
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from io import IOBase
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from otel_loopdetect.assemble.order import by_trace, in_end_order
 from otel_loopdetect.assemble.tally import StepContent
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.finding import Finding
+from otel_loopdetect.core.gc_pause import gc_paused
 from otel_loopdetect.core.span import SpanRecord
 from otel_loopdetect.detector import Detector
 from otel_loopdetect.engine.episode import Episode
@@ -57,24 +57,12 @@ class Analysis:
     steps: list[StepContent]  # in the order judged; `step.loop_id` is a finding's id
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A scan keeps nearly all that it makes, so collecting meanwhile only walks it again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def scan(source: "Path | Iterable[Path | ReadableSpan]", config: ConfigSource = None) -> Report:
     """Find the loops in a trace file, a folder, several of them, or finished SDK spans."""
     return analyse(source, config).report
 
 
-@_collector_paused()
+@gc_paused()  # A scan keeps nearly all that it makes.
 def analyse(
     source: "Path | Iterable[Path | ReadableSpan | SpanRecord]",
     config: ConfigSource = None,
@@ -90,7 +78,7 @@ def analyse(
         on_episode=lambda episode: episodes.update({episode.id: episode}),
     )
     notes: list[str] = []
-    spans = [detector.observe(span) for span in _records(source, notes.append, on_progress)]
+    spans = [detector.observe(span) for span in records_in(source, notes.append, on_progress)]
     traces = by_trace(spans)
     for span in in_end_order(spans, traces):
         detector.feed(span, traces[span.trace_id].get)
@@ -129,13 +117,16 @@ def analyse(
     return Analysis(report, settings, steps)
 
 
-def _records(
+def records_in(
     source: "Path | Iterable[Path | ReadableSpan | SpanRecord]",
     on_problem: Callable[[str], None],
     on_progress: OnProgress | None,
 ) -> Iterator[SpanRecord]:
     paths: list[Path] = []
-    for item in [source] if isinstance(source, str | PathLike) else source:
+    # A loaded document's keys, or an open file's lines, would pass for paths.
+    is_one = not isinstance(source, Iterable) or isinstance(source, str | bytes | Mapping | IOBase)
+    items: Any = [source] if is_one else source
+    for item in items:
         if isinstance(item, str | PathLike):
             paths.append(item)
         elif isinstance(item, SpanRecord):
@@ -145,7 +136,9 @@ def _records(
 
             yield record_of(item)
         else:
-            raise TypeError(f"expected paths or SDK spans, not {type(item).__name__}")
+            advice = ": pass its get_finished_spans()" * hasattr(item, "get_finished_spans")
+            kind = type(item).__name__
+            raise TypeError(f"expected a path, paths or SDK spans, not {kind}{advice}")
     if paths:
         from otel_loopdetect.readers import read_spans
 

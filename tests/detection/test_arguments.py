@@ -61,3 +61,43 @@ def test_a_transfer_never_shows_its_arguments_in_a_finding(agent):
     [loop] = loops(agent)
 
     assert "DE89" not in repr(loop)
+
+
+@pytest.mark.parametrize("result", ["ok", "No entries found."])
+def test_one_call_for_each_day(agent, result):
+    for day in range(1, 15):
+        span = {"from": f"2027-01-{day:02}", "to": f"2027-01-{day + 1:02}"}
+        agent.tool("export", span, result)
+
+    assert findings(agent) == ()
+
+
+@pytest.mark.parametrize("result", ["Save changes? Save, Discard", "Clicked at {x}, {y}."])
+def test_clicks_a_few_pixels_apart(agent, result):
+    for x, y in [(640, 512), (645, 509), (636, 517), (648, 515)]:
+        agent.tool("left_click", {"x": x, "y": y}, result.format(x=x, y=y))
+
+    assert kinds(agent) == ["repeat"]
+
+
+@pytest.mark.parametrize(("start", "stride"), [(1, 1), (100, 30), (100, 15)])
+def test_clicks_along_a_row(agent, start, stride):
+    for cell in range(12):
+        agent.tool("click", {"x": start + cell * stride, "y": start}, "ok")
+
+    assert findings(agent) == ()
+
+
+def test_a_thought_between_retries_is_no_new_approach(agent):
+    for n in range(3):
+        agent.tool("book", {"flight": "HAT1"}, "Error: not enough seats")
+        agent.tool("reflect", {"thought": prose(n, 20)}, "")
+
+    assert kinds(agent) == ["retry_storm"]
+
+
+def test_thoughts_in_a_row(agent):
+    for n in range(12):
+        agent.tool("reflect", {"thought": prose(n, 20)}, "")
+
+    assert findings(agent) == ()

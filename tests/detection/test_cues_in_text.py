@@ -130,3 +130,34 @@ def test_a_wordy_receipt_in_another_language(agent, receipt):
         agent.tool("send", {"to": name, "body": prose(name, 12)}, receipt)
 
     assert findings(agent) == ()
+
+
+@pytest.mark.parametrize("receipt", ["Created ticket {n}.", '{{"id": {n}, "status": "queued"}}'])
+def test_the_same_thing_created_again_under_a_new_number(agent, receipt):
+    for n in range(4100, 4108):
+        agent.tool("create_ticket", {"title": "The printer is jammed"}, receipt.format(n=n))
+
+    assert len(loops(agent)) == 1
+
+
+def test_agents_that_part_in_ever_new_pleasantries(agent):
+    agent.say(prose("plan"), agent="planner")
+    lines = (
+        "Thanks for your help!|You are very welcome.|Thank you, have a great day!|"
+        "You too, goodbye!|Goodbye, and thanks again!|My pleasure, take care!|"
+        "Take care as well. Bye!|Bye for now!|Thank you so much.|Farewell, all the best!|"
+        "Cheers, see you soon.|Bye, good luck!"
+    )
+    for n, line in enumerate(lines.split("|")):
+        agent.say(line, agent=("guest", "planner")[n % 2])
+
+    assert len(loops(agent)) == 1
+
+
+@pytest.mark.parametrize("error", ["exit code 1", '{"error": "not_found"}'])
+def test_a_checklist_on_which_an_error_is_the_good_answer(agent, error):
+    agent.hear("Check that these are gone: " + " ".join(names(12)))
+    for name in names(12):
+        agent.tool("shell", {"command": f"grep -r {name} src"}, error=error)
+
+    assert findings(agent) == ()

@@ -178,7 +178,13 @@ def test_waiting_that_is_meant(agent, how):
 
 @pytest.mark.parametrize(
     "waits",
-    [(1, 2, 4, 8, 16, 32), (0.6, 0.9, 2.5, 3.1, 9), (2, 4, 8, 8, 8, 8), (0.9, 0.3, 0.7, 4.6, 3.2)],
+    [
+        (1, 2, 4, 8, 16, 32),
+        (0.6, 0.9, 2.5, 3.1, 9),
+        (2, 4, 8, 8, 8, 8),
+        (0.9, 0.3, 0.7, 4.6, 3.2),
+        (2.7, 3.3, 4.9, 8),
+    ],
 )
 def test_retries_that_back_off(agent, waits):
     for wait in waits:
@@ -326,3 +332,34 @@ def test_returning_to_the_caller_is_no_hop(agent):
                 agent.say(prose(name))
 
     assert findings(agent, Config.preset("strict")) == ()
+
+
+def test_a_next_button_and_a_page_that_changes_a_little(agent):
+    for name in names(12):
+        agent.tool("click", {"selector": ".next"}, "Clicked.")
+        agent.tool("snapshot", {}, f"{prose(name, 20)} {prose('frame', 50)}")
+
+    assert findings(agent) == ()
+
+
+def test_a_wordy_status_in_which_a_word_and_a_figure_move(agent):
+    for n, phase in enumerate(names(12)):
+        agent.tool("status", {"job": 1}, f"{prose('form', 20)} {phase} {n * 8}% {prose('end', 20)}")
+
+    assert findings(agent) == ()
+
+
+def test_fewer_failures_after_each_edit(agent):
+    for n, name in enumerate(names(12)):
+        agent.tool("edit", {"path": name}, "File edited.")
+        agent.tool("test", {}, error=f"{20 - n} failed, {n} passed")
+        agent.tool("lint", {}, "All checks passed.")
+
+    assert findings(agent) == ()
+
+
+def test_the_same_file_in_each_of_many_folders(agent):
+    for name in names(12):
+        agent.tool("read", {"path": f"services/{name}/Dockerfile"}, PAGE)
+
+    assert findings(agent) == ()

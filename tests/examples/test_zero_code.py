@@ -37,9 +37,8 @@ def test_it_can_be_turned_off(receiver):
 def test_a_bad_setting_is_logged_and_the_application_runs_on(receiver):
     done = instrument(receiver, AGENT, OTEL_LOOPDETECT_PRESET="strickt")
 
-    assert (len(receiver.spans), receiver.marked) == (AGENT_SPANS, [])
+    assert (len(receiver.spans), receiver.loops) == (AGENT_SPANS, [("repeat", "search_docs")])
     [line] = done.stderr.splitlines()
-    assert "loopdetect is off" in line
     assert "strickt" in line
 
 

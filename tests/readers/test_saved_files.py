@@ -67,7 +67,7 @@ def test_a_file_too_large_to_parse_at_once_reads_the_same(spans, load, write, re
 
 @pytest.mark.parametrize("write", [writers.otlp_object, writers.zipkin, writers.protobuf])
 def test_memory_does_not_grow_with_the_file(spans, save, write, small_window):
-    path = save(write(spans * 120))
+    path = save(write(spans * 240))
     tracemalloc.start()
     try:
         count = sum(1 for _ in read_spans([path], on_problem=pytest.fail))
@@ -75,7 +75,7 @@ def test_memory_does_not_grow_with_the_file(spans, save, write, small_window):
     finally:
         tracemalloc.stop()
 
-    assert count == 17 * 120
+    assert count == 17 * 240
     assert peak < path.stat().st_size / 3
 
 

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from operator import attrgetter
 
 from otel_loopdetect.assemble.calls import is_unique
 from otel_loopdetect.core.handoff_calls import is_handoff
@@ -14,6 +15,7 @@ _STEPS_PER_TRACE = 128
 _SPANS_PER_TRACE = 512
 _TOTAL_BYTES = 16 << 20
 _SPAN_BYTES = 1500
+_CHARACTER_BYTES = 4  # at worst
 _PARSED_OVERHEAD = 24  # bytes of Python objects for a byte of JSON, at worst
 _LEAST_STEP_NS = 50_000_000
 _STEP_ROLES = (Role.TOOL, Role.MODEL)
@@ -27,7 +29,7 @@ class _Trace:
     size: int = _SPAN_BYTES
     is_whole: bool = True
     agents: int = 0
-    is_disordered: bool = False
+    is_disordered: bool = False  # ever, while it is whole; after that, in its last batch
 
 
 class Backlog:
@@ -43,6 +45,10 @@ class Backlog:
             trace = _Trace(is_whole=is_first)
         else:
             self._size -= trace.size
+        if not trace.is_whole:
+            steps = [span.end_ns for span in spans if span.role in _STEP_ROLES]
+            trace.is_disordered = any(end_ns < trace.last_ns for end_ns in steps)
+            trace.last_ns = max([trace.last_ns, *steps])
         new = [span for span in spans if span.span_id not in trace.spans] if trace.is_whole else []
         is_late = any(span.end_ns < trace.last_ns and span.role is not Role.OTHER for span in new)
         trace.is_disordered |= is_late
@@ -58,7 +64,7 @@ class Backlog:
                 trace.last_ns = max(trace.last_ns, span.end_ns)
         too_long = trace.steps > _STEPS_PER_TRACE or len(trace.spans) > _SPANS_PER_TRACE
         if too_long or trace.size > _TOTAL_BYTES // 4:
-            trace = _Trace(is_whole=False)
+            trace = _Trace(last_ns=trace.last_ns, is_whole=False, is_disordered=is_late)
         self._traces[trace_id] = trace
         self._size += trace.size
         while self._size > _TOTAL_BYTES:
@@ -67,6 +73,16 @@ class Backlog:
 
     def is_disordered(self, trace_id: str) -> bool:
         return trace_id in self._traces and self._traces[trace_id].is_disordered
+
+    def is_out_of_place(self, trace_id: str) -> bool:
+        """Its last batch came late, and too little of it is kept to judge it again."""
+        return self.is_disordered(trace_id) and not self._traces[trace_id].is_whole
+
+
+def breaks_in(batch: Sequence[Observation]) -> set[str]:
+    """For a late batch that cannot be put in its place: where it does not follow on."""
+    steps = sorted((span for span in batch if span.role in _STEP_ROLES), key=attrgetter("end_ns"))
+    return after_holes(steps).union(span.span_id for span in steps[:1])
 
 
 def after_holes(in_order: Sequence[Observation]) -> set[str]:
@@ -116,16 +132,23 @@ def _is_unanswered(call: Call, answered: set[str]) -> bool:
 
 def _size_of(span: Observation) -> int:
     values = [span.arguments, span.result, span.state]
+    calls: list[Call] = []
+    size = _SPAN_BYTES + _CHARACTER_BYTES * (
+        len(span.call_id) + len(span.response_id) + len(span.conversation) + len(span.scope)
+    )
     if span.output is not None:
-        values += [span.output.text, *(call.arguments for call in span.output.calls)]
+        values.append(span.output.text)
+        calls += span.output.calls
     if span.latest is not None:
         values += [span.latest.said, *span.latest.heard]
-        values += [call.arguments for call in span.latest.calls]
-        values += [answer.result for answer in span.latest.answers]
-    return _SPAN_BYTES + sum(
-        value.__sizeof__()
-        if isinstance(value, str)
-        else _PARSED_OVERHEAD * len(canonical(value) or b"")
-        for value in values
-        if value is not None
-    )
+        calls += span.latest.calls
+        for answer in span.latest.answers:
+            values += [answer.call_id, answer.result]
+    for call in calls:
+        values += [call.id, call.name, call.arguments]
+    for value in values:
+        if isinstance(value, str):
+            size += value.__sizeof__()
+        elif value is not None:
+            size += _PARSED_OVERHEAD * len(canonical(value) or b"")
+    return size

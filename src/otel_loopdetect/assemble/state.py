@@ -66,6 +66,11 @@ class RunState:
         holder = self.control.holder
         return holder is not None and holder.has_open_call
 
+    def allow_for_missing_steps(self, now_ns: int) -> None:
+        """Any of them may have been progress."""
+        if self.control.holder is not None:
+            self.run.progress(self.control.holder.lane, now_ns)
+
     def add(self, lane: Lane, content: StepContent, *, excused: bool = False) -> None:
         self.verdicts += self.run.add(lane, content.step, excused=excused)
         if self._on_step is not None:

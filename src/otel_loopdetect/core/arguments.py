@@ -1,8 +1,10 @@
-"""The parts of a call's arguments that do not say which call it is."""
+"""Read a call's arguments: which parts say what it is about, and which are noise."""
 
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
+
+from otel_loopdetect.core.words import name_words
 
 _ID_KEYS = frozenset(
     "requestid traceid spanid correlationid idempotencykey nonce callid toolcallid".split()
@@ -29,6 +31,15 @@ def from_python_repr(text: str) -> Any:
         return literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return text
+
+
+def clicked_point(arguments: Mapping[Any, Any]) -> tuple[float, float] | None:
+    pair = arguments.get("coordinate") or (arguments.get("x"), arguments.get("y"))
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        return None
+    # Smaller numbers are more likely the cells of a grid.
+    are_pixels = all(type(each) in (int, float) and 40 <= each <= 10_000 for each in pair)
+    return (pair[0], pair[1]) if are_pixels else None
 
 
 def without_noise(tool: str, arguments: Any, also: Collection[str], depth: int = 0) -> Any:
@@ -61,5 +72,5 @@ def _is_noise(tool: str, key: object, arguments: Mapping[Any, Any], depth: int) 
 
 def _objects_of(tool: str) -> list[str]:
     """The words of a tool's name after its verb. A tool that sends a request makes up its id."""
-    verb, *rest = re.findall(r"[a-z]+", re.sub(r"(?=[A-Z])", " ", tool[:200]).lower()) or [""]
+    verb, *rest = name_words(tool) or [""]
     return [] if verb in ("http", "api", "web", "send", "make", "post") else rest

@@ -6,8 +6,9 @@ without them a result is still compared by its content.
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from zlib import crc32
+
+from otel_loopdetect.core.words import name_words
 
 _OPENING_WORDS = 12
 _OPENING_BYTES = 400
@@ -43,7 +44,7 @@ _TROUBLE_WORDS = frozenset(b"error errors fail failed failing failure failures n
 _NOTHING_WORDS = frozenset(b"no nothing 0 zero not couldn".split())
 _NOTHING = re.compile(
     rb"\b(?:no|0|zero)\s+(?:\w+\s+){0,2}(?:results?|match\w*|hits?|found|records?|rows?)\b"
-    rb"|\bnothing\s+(?:found|match)|\bnot\s+found|\bcould(?:\s+not|n.t)\s+find"
+    rb"|\bnothing\s+(?:found|match)|\bnot[\s_]+(?:found|exist)|\bcould(?:\s+not|n.t)\s+find"
 )
 _PENDING_WORDS = frozenset(
     b"pending running queued processing waiting progress provisioning starting building "
@@ -57,7 +58,17 @@ _PENDING = re.compile(
     rb"(?!miss|fail|warn|noth|pass|show)[a-z]{2,20}ing"
     rb"|not[\s_]ready|unfinished|ready\W{1,4}false))\b"
 )
-_WAIT = re.compile(r"(?:(?<![a-z])(?i:sleep|wait|pause)|Sleep|Wait|Pause)(?![a-z])")
+_COURTESIES = b"thank thanks welcome goodbye bye farewell pleasure cheers".split()
+_SMALL_TALK = (
+    b"a again all and anything anytime appreciate are as best care day else enjoy for glad good "
+    b"great happy have help i if it know let luck m me much my need nice now of please problem re "
+    b"safe same see so soon take the to too very was well with wonderful you your"
+).split()
+COURTESIES = frozenset(map(crc32, _COURTESIES))
+SMALL_TALK = COURTESIES.union(map(crc32, _SMALL_TALK))
+_WAITING_WORDS = frozenset(("sleep", "wait", "pause"))
+_CLICK_WORDS = frozenset(("click", "tap"))
+_CREATING_WORDS = frozenset(("create", "insert", "add", "send", "post", "notify"))
 _PAGE_NUMBER = re.compile(rb"(?:page|offset|limit)[a-z_]{0,8}\W{1,4}(\d+)")
 _SLEEP_COMMAND = re.compile(rb"\bsleep[\s(]+\d")
 
@@ -99,7 +110,7 @@ def says_pending(text: bytes, words: Sequence[bytes]) -> bool:
 
 
 def asks_to_wait(tool: str, arguments: bytes) -> bool:
-    if _is_named_for_waiting(tool[:200]):
+    if not _WAITING_WORDS.isdisjoint(name_words(tool)):
         return True
     return b"sleep" in arguments and _SLEEP_COMMAND.search(arguments) is not None
 
@@ -119,6 +130,9 @@ def page_numbers(arguments: bytes) -> Sequence[bytes]:
     return ()
 
 
-@lru_cache(maxsize=256)
-def _is_named_for_waiting(tool: str) -> bool:
-    return _WAIT.search(tool) is not None
+def is_a_click(tool: str, arguments: bytes) -> bool:
+    return not _CLICK_WORDS.isdisjoint(name_words(tool)) or b'click"' in arguments
+
+
+def is_named_for_creating(tool: str) -> bool:
+    return not _CREATING_WORDS.isdisjoint(name_words(tool))

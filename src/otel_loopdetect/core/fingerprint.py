@@ -3,6 +3,7 @@
 Digests cover the whole value, and sketches a capped part. Both are the same in every process.
 """
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,7 +14,12 @@ from zlib import crc32
 from xxhash import xxh3_64_intdigest as digest
 
 from otel_loopdetect.core import cues, volatile
-from otel_loopdetect.core.arguments import MAY_HOLD_NOISE, from_python_repr, without_noise
+from otel_loopdetect.core.arguments import (
+    MAY_HOLD_NOISE,
+    clicked_point,
+    from_python_repr,
+    without_noise,
+)
 from otel_loopdetect.core.values import canonical, parsed
 from otel_loopdetect.core.withheld import hides_a_part
 from otel_loopdetect.core.words import normalised, tokens
@@ -22,6 +28,8 @@ NO_WORDS: frozenset[int] = frozenset()
 
 _SKETCH_BYTES = 8192
 _ACTION_SKETCH_BYTES = 4096
+_NAME_LENGTH = 200
+_DATE = re.compile(rb"-\d\d-\d\d")
 _SHORT_TEXT = 30  # words
 _WHITE_SPACE = b" \t\r\n\f\v"
 
@@ -35,6 +43,9 @@ class Action:
     figures: frozenset[int]  # the words that hold a digit
     waits: bool = False
     pages: frozenset[int] = NO_WORDS  # the figures that say which part to fetch, not which thing
+    point: tuple[float, float] | None = None  # where it clicks
+    muses: bool = False  # it only notes a thought
+    has_path: bool = False
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -71,12 +82,19 @@ def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) ->
         text = normalised(canonical(arguments) or data)
     if hides_a_part(text):
         return None
-    values = text
+    name = name[:_NAME_LENGTH]
+    values, point, muses = text, None, False
     if isinstance(arguments, dict):
+        point = clicked_point(arguments) if cues.is_a_click(name, text) else None
+        muses = len(arguments) == 1 and "thought" in arguments
         for key in arguments if len(arguments) < 64 else ():
             values = values.replace(f'"{key}":'.lower().encode(errors="replace"), b" ", 1)
     words = tokens(_ends(values, _ACTION_SKETCH_BYTES))
     figures = list(filterfalse(bytes.isalpha, words))
+    if figures and (dates := _DATE.findall(values, 0, _ACTION_SKETCH_BYTES)):
+        # Whole, since the parts of 2027-01-01 are all among those of 2027-01-02.
+        words += dates
+        figures += dates
     pages = cues.page_numbers(text)
     return Action(
         digest(name.encode(errors="replace") + b"\0" + text.translate(None, _WHITE_SPACE)),
@@ -84,6 +102,9 @@ def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) ->
         frozenset(map(crc32, figures)) if figures else NO_WORDS,
         cues.asks_to_wait(name, text),
         frozenset(map(crc32, pages)) if pages else NO_WORDS,
+        point,
+        muses,
+        b"/" in values,
     )
 
 

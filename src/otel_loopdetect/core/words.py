@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Set
+from functools import lru_cache
 
 # Other scripts are folded onto a-z, so that `bytes.isalpha` can tell words from figures.
 _FOLDED = bytes(
@@ -28,6 +29,12 @@ def tokens(data: bytes) -> list[bytes]:
             text = re.sub(_UNSPACED_SCRIPT, r" \g<0> ", text)
         data = text.encode()
     return data.translate(_FOLDED).split()
+
+
+@lru_cache(maxsize=256)
+def name_words(name: str) -> tuple[str, ...]:
+    """Of a tool's name, in snake case or camel case."""
+    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
 def jaccard(first: Set[int], second: Set[int]) -> float:

@@ -33,7 +33,9 @@ class Observer:
         self._renamed = custom.renames(config.attributes)
         self._wants_conversation = config.group_by_conversation
         markers = [key for dialect in _DIALECTS for key in dialect.MARKERS]
-        self.marker_keys = frozenset((*markers, *self._renamed, schema.STATE, schema.PROGRESS))
+        self.marker_keys = frozenset(
+            (*markers, *self._renamed.values(), schema.STATE, schema.PROGRESS)
+        )
 
     def observe(self, span: SpanRecord) -> Observation:
         observation = None

@@ -19,12 +19,12 @@ _STANDARD_KEYS = {
 
 
 def renames(names: AttributeNames) -> dict[str, str]:
-    """The user's keys, each with the standard key that it stands for."""
+    """The standard keys, each with the user's key for it. One of those may serve several."""
     pairs = ((getattr(names, setting), key) for setting, key in _STANDARD_KEYS.items())
-    return {own: key for own, key in pairs if own}
+    return {key: own for own, key in pairs if own}
 
 
 def translated(span: SpanRecord, renamed: dict[str, str]) -> SpanRecord | None:
     """The span in the GenAI conventions, if it has any of the user's keys."""
-    found = {key: span.attributes[own] for own, key in renamed.items() if own in span.attributes}
+    found = {key: span.attributes[own] for key, own in renamed.items() if own in span.attributes}
     return replace(span, attributes={**span.attributes, **found}) if found else None

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from otel_loopdetect.core import cues
 from otel_loopdetect.core.fingerprint import NO_WORDS, Action, Result, words_of
 from otel_loopdetect.core.step import Outcome, Step, StepKind
 from otel_loopdetect.engine.batches import Precedents
 from otel_loopdetect.engine.memory import Memory, Novelty
 
 # Lengths, in words.
+_BARE_CODE = 2
 _ACKNOWLEDGEMENT = 16
 _STATUS = 30  # in a text this short, any change counts
 _RECEIPT = 60
@@ -20,6 +22,7 @@ _NEW_ERROR = 0.3
 _NEW_SPEECH = 0.35
 _FULL_GAIN = 0.5
 
+_FEW_WORDS = 4
 _FEW_PAIRS = 6
 _A_PARAGRAPH = 30  # this many new pairs are news in a text of any length
 _FIGURES_PER_WORD = 0.15  # a table rather than a text
@@ -34,11 +37,13 @@ def describe(step: Step, result: Result) -> None:
     if action is not None:
         own, figures = own - action.words, figures - action.figures
     step.answer = result.digest
+    if action is not None and action.point and not action.figures.isdisjoint(result.figures):
+        step.answer = hash((*result.words, figures))  # without the pixels that it repeats
     # A result that only repeats the call says nothing of how it went.
     step.sounds_failed = result.failed and not step.failed and bool(own)
     step.failed |= step.sounds_failed
     step.empty = result.empty and (bool(own) or not result.words)
-    step.pending = result.pending and not step.failed
+    step.pending = result.pending and not step.failed and not _creates(step)
     step.substantial = len(own) + len(figures) > _ACKNOWLEDGEMENT and not result.confirms
     step.gist = own if len(own) <= _GIST else own.intersection(result.words[-_GIST:])
     step.numbers, step.order, step.exception = result.numbers, result.order, result.exception
@@ -50,7 +55,8 @@ def speech(step: Step, text: Result, memory: Memory, earlier: Sequence[Step]) ->
     The step comes with a presumption: CHANGE if any new wording is likely a new task, STALE if
     it follows an idle turn.
     """
-    new = memory.take(text)
+    is_polite = len(text.words) <= _STATUS and not cues.COURTESIES.isdisjoint(text.vocabulary)
+    new = memory.take(text, cues.SMALL_TALK if is_polite else NO_WORDS)
     step.novelty = new.share
     is_first = step.kind is StepKind.HANDOFF and memory.is_first_hearing(text)
     if (is_first and step.outcome is Outcome.CHANGE) or (text.unsketched and new.pairs):
@@ -95,8 +101,12 @@ def call(step: Step, result: Result, memory: Memory, earlier: Sequence[Step]) ->
         step.failed = False
         return Outcome.NEWS
     if step.failed:
-        # An error about this one item says nothing against the next.
-        return Outcome.CHANGE if names_item or (item and result.empty) else _failure(new)
+        if new.figures and _follows_a_change(step, before.same_call, earlier):
+            return Outcome.NEWS  # Fewer tests fail, say.
+        # An error about this one item says nothing against the next, and a bare code is often
+        # how a command says that it found nothing.
+        is_bare = len(result.words) <= _BARE_CODE and before.refills_one_gap()
+        return Outcome.CHANGE if names_item or is_bare or (item and result.empty) else _failure(new)
     if result.unsketched and all(step.answer != each.answer for each in earlier):
         return Outcome.NEWS
     if before.same_call is not None:
@@ -109,6 +119,8 @@ def call(step: Step, result: Result, memory: Memory, earlier: Sequence[Step]) ->
     if step.substantial and not step.empty:
         is_receipt = _is_receipt(action, item, names_item) and len(result.words) <= _RECEIPT
         is_receipt |= len(result.words) <= _STATUS and before.is_another_matter()
+        # Folder after folder may hold the same file.
+        is_receipt |= action.has_path and not action.figures and before.refills_one_gap()
         return Outcome.CHANGE if is_receipt else Outcome.STALE
     if result.confirms and before.has_same_words():
         return Outcome.CHANGE  # Only the arrangement differs, as in a list with one more tick.
@@ -134,6 +146,18 @@ def _failure(new: Novelty) -> Outcome:
     return Outcome.NEWS if new.words and new.share >= _NEW_ERROR else Outcome.STALE
 
 
+def _creates(step: Step) -> bool:
+    """The call makes or sends what its arguments spell out."""
+    has_content = step.action is not None and len(step.action.words) >= _FEW_WORDS - 1
+    return has_content and cues.is_named_for_creating(step.name)
+
+
+def _follows_a_change(step: Step, last: Step | None, earlier: Sequence[Step]) -> bool:
+    if last is None or step.gist != last.gist:
+        return False
+    return any(each.advanced for each in earlier if each.index > last.index)
+
+
 def _is_moving_log(step: Step, last: Step | None, new: Novelty) -> bool:
     """A long answer that has moved on since the same call, and only opens with an error."""
     if last is None or not step.substantial or step.exception:
@@ -143,6 +167,9 @@ def _is_moving_log(step: Step, last: Step | None, new: Novelty) -> bool:
 
 def _changed_answer(step: Step, last: Step, result: Result, new: Novelty) -> Outcome:
     """The same call as before, whose answer differs a little: often that is all progress shows."""
+    if step.gist == last.gist and _creates(step):
+        step.drifting = True  # Only the number of the copy is new.
+        return Outcome.STALE
     if step.gist == last.gist:
         is_reordered = step.numbers == last.numbers and step.order != last.order
         return Outcome.STALE if is_reordered else Outcome.NEWS
@@ -150,6 +177,8 @@ def _changed_answer(step: Step, last: Step, result: Result, new: Novelty) -> Out
         return Outcome.NEWS
     if (new.figures or new.words) and step.gist > last.gist:
         return Outcome.NEWS  # It grows, as a log does.
+    if new.figures and len(result.words) <= _RECEIPT and len(step.gist ^ last.gist) <= _FEW_WORDS:
+        return Outcome.NEWS
     step.drifting = True
     return Outcome.STALE
 

@@ -82,6 +82,8 @@ class Precedents:
         """A batch changes the same part each time. Rewording changes a different part."""
         if len(self._like) < 2:
             return True
+        if all(_differs_in_figures_only(self._action, each) for each in self._like[:2]):
+            return True
         first, second = self._like[0].words, self._like[1].words
         kept = self._action.words & first
         return not kept or jaccard(kept, first & second) >= _SAME_TEMPLATE

@@ -10,6 +10,7 @@ from otel_loopdetect.core.recent import RecentSet, put
 from otel_loopdetect.core.step import Outcome, Step, StepKind
 from otel_loopdetect.engine import appraisal
 from otel_loopdetect.engine.memory import Memory
+from otel_loopdetect.engine.pointing import snapped
 from otel_loopdetect.rules.evidence import Window
 
 _WINDOW = 40
@@ -85,6 +86,8 @@ class Lane:
         if result is not None and not is_speech:
             appraisal.describe(step, result)
         if step.action is not None:
+            if step.action.point and not self._literal:
+                step.action = snapped(step.action, step.name, self.steps)
             digest = step.action.digest
             step.attempt = digest if self._literal else (digest, step.answer)
         visit = self._visited.get(step.attempt)
@@ -160,6 +163,8 @@ class Lane:
     def _appraise_call(
         self, step: Step, result: Result | None, excused: bool, *, is_first_try: bool
     ) -> None:
+        if is_first_try and step.action and step.action.muses and not step.substantial:
+            return  # A thought between two tries is neither progress nor another try.
         if result is None:
             is_retry = step.failed and (not is_first_try or step.action is None)
             step.outcome = Outcome.STALE if is_retry else Outcome.UNKNOWN

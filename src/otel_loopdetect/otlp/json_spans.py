@@ -92,7 +92,7 @@ def hex_id(written: object, digits: int) -> str:
     if len(bare) <= digits and _is_hex(bare):
         return bare.zfill(digits)
     if _BASE64_ID.fullmatch(written):
-        raw = base64.b64decode(written + "==", altchars="-_")
+        raw = _from_base64(written)
         if len(raw) * 2 <= digits:
             return raw.hex().zfill(digits)
     return xxh3_128_hexdigest(written.encode(errors="surrogatepass"))[:digits]
@@ -161,8 +161,13 @@ def _value_of(typed: dict[str, Any], depth: int) -> Any:
             case "kvlistValue" | "kvlist_value":
                 return attributes_of(value.get("values"), depth + 1)
             case "bytesValue" | "bytes_value":
-                return base64.b64decode(value + "==", altchars="-_")
+                return _from_base64(value)
     return None
+
+
+def _from_base64(text: str) -> bytes:
+    """In either alphabet, padded or not."""
+    return base64.b64decode(text.replace("-", "+").replace("_", "/") + "==")
 
 
 def _nanoseconds(written: Any) -> int:

@@ -3,8 +3,6 @@
 from opentelemetry import trace
 
 from otel_loopdetect.boundary import Boundary, logger
-from otel_loopdetect.core.errors import ConfigError
-from otel_loopdetect.core.printable import printable
 from otel_loopdetect.processor import LoopDetectProcessor
 
 
@@ -19,10 +17,6 @@ class Instrumentor:
                     "opentelemetry-distro, or add LoopDetectProcessor() to your own provider."
                 )
                 return
-            try:
-                processor = LoopDetectProcessor()
-            except ConfigError as error:
-                logger.error("loopdetect is off: %s", printable(str(error)))
-                return
+            processor = LoopDetectProcessor()
             processor._automatic = True
             provider.add_span_processor(processor)

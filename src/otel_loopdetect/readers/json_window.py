@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import IO, Any
 
@@ -20,6 +21,7 @@ _PRUNED_BELOW = 6 * limits.DEEPEST_VALUE
 _LONGEST_LITERAL = len(r"\ud83d\ude00")
 _FIRST_PROBE = 512
 _FEW_LINES = 64
+_TOO_DEEP = 1000
 _LAST_WORD = re.compile(r'[^\s,\]}"]{0,16}+\s*+\Z')
 _MEMBER = re.compile(rf"[\s,]*+({STRING})\s*+:\s*+")
 _BRACKET = re.compile(rf"{STRING}|(?P<cut>\"|\n\{{)|(?P<open>[\[{{])|(?P<close>[\]}}])")
@@ -201,10 +203,21 @@ def _line_breaks(text: str, end: int) -> int:
 def _value_at(text: str, index: int) -> tuple[Any, int]:
     try:
         return _decode(text, index)
-    except json.JSONDecodeError:
+    except json.JSONDecodeError as error:
+        # From Python 3.14 the parser goes on down, and takes in the records that follow.
+        if _is_left_deep(text, index, error.pos):
+            raise RecursionError from None
         raise
     except ValueError:
         return _decode_long_numbers(text, index)
+
+
+def _is_left_deep(text: str, start: int, end: int) -> bool:
+    opened, closed = (sum(text.count(sign, start, end) for sign in pair) for pair in ("[{", "]}"))
+    if opened - closed < _TOO_DEEP:
+        return False
+    kinds = Counter(token.lastgroup for token in _BRACKET.finditer(text, start, end))
+    return kinds["open"] - kinds["close"] >= _TOO_DEEP
 
 
 def _ran_out(error: json.JSONDecodeError) -> bool:

@@ -24,6 +24,8 @@ def repeat(window: Window, config: Config) -> Evidence | None:
         usual *= 2  # "Yes" is the answer to many questions.
     repeats = streak(window, lambda step: step.attempt == latest.attempt)
     steps = repeats.attempts
+    if is_call and not (latest.substantial or latest.failed or latest.empty):
+        repeats.net = 0  # "Clicked" is the same every time. Any progress since may be its doing.
     # A patient poll outlasts the window, and only the visited map still knows its count.
     count = max(turns(steps), latest.visits_since_progress)
     threshold = threshold_for(repeats.stretch, usual, config)

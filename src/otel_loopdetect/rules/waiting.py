@@ -10,7 +10,6 @@ _PAUSE_NS = 5 * SECOND
 _SLOW_CALL_NS = 10 * SECOND
 _GROWTH = 1.25
 _JITTER_NS = SECOND // 20
-_TRIES_TO_SEE_GROWTH = 3
 
 
 def threshold_for(steps: Sequence[Step], usual: int, config: Config) -> int:
@@ -28,9 +27,7 @@ def threshold_for(steps: Sequence[Step], usual: int, config: Config) -> int:
         return patient
     if _is_waiting(steps):
         return max(usual, patient // 2) if latest.failed else patient
-    if latest.failed and _has_jitter(steps):
-        return usual + _TRIES_TO_SEE_GROWTH
-    return usual
+    return usual + _tries_to_see_growth(waits_between(steps)) if latest.failed else usual
 
 
 def backs_off(steps: Sequence[Step]) -> bool:
@@ -57,10 +54,11 @@ def waits_between(steps: Sequence[Step]) -> list[int]:
     return waits
 
 
-def _has_jitter(steps: Sequence[Step]) -> bool:
-    """Waits drawn at random can shrink for a while, though their ceiling grows."""
-    waits = waits_between(steps)
-    return len(waits) > 1 and min(waits) > _JITTER_NS and max(waits) > 2 * min(waits)
+def _tries_to_see_growth(waits: Sequence[int]) -> int:
+    """Waits drawn at random can shrink for a while, and a fixed overhead hides their growth."""
+    if len(waits) > 1 and min(waits) > _JITTER_NS and max(waits) > 2 * min(waits):
+        return 3
+    return int(len(waits) == 2 and waits[1] > waits[0] + SECOND // 2)
 
 
 def _slows_down(steps: Sequence[Step]) -> bool:

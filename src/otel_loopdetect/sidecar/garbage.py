@@ -1,30 +1,16 @@
 """When Python's cycle collector runs. By itself it counts objects, and we care about bytes."""
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 _WORTH_COLLECTING = 8 << 20
 
 
 def configure() -> None:
-    """Call once the libraries are loaded, so that no collection walks them again."""
-    gc.freeze()
+    """Call once the libraries are loaded, so that no collection walks them again.
 
-
-@contextmanager
-def paused() -> Iterator[None]:
-    """Most of what a batch allocates is freed by its end, and need never be walked.
-
-    A higher threshold would do that too, but the buffers of failed connections would pile up.
+    The thresholds stay: with higher ones, the buffers of failed connections pile up.
     """
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    gc.freeze()
 
 
 class Leftovers:

@@ -6,9 +6,9 @@ from dataclasses import asdict
 import xxhash
 
 from otel_loopdetect.core.finding import Finding
+from otel_loopdetect.core.gc_pause import gc_paused
 from otel_loopdetect.detector import Detector
 from otel_loopdetect.otlp.wire import Malformed, TooLarge
-from otel_loopdetect.sidecar import garbage
 from otel_loopdetect.sidecar.journal import Journal
 from otel_loopdetect.sidecar.marking import Marked, mark_batch
 from otel_loopdetect.sidecar.metrics import Metrics
@@ -40,7 +40,7 @@ class Inspector:
 
     def inspect(self, body: bytes) -> bytes:
         try:
-            with garbage.paused():
+            with gc_paused():
                 marked = mark_batch(self._detector, body)
             self._report(marked, is_retry=self._seen_before(body))
         except (Malformed, TooLarge):

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
-from os.path import commonprefix
 from typing import NamedTuple
 
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span
@@ -130,7 +129,13 @@ def _hints(marker_keys: frozenset[str]) -> list[bytes]:
     namespaces: dict[str, list[str]] = {}
     for key in sorted(marker_keys):
         namespaces.setdefault(key.partition(".")[0], []).append(key)
-    return [commonprefix(keys).encode() for keys in namespaces.values()]  # noqa: RUF071
+    return [_shared_start(keys[0], keys[-1]).encode() for keys in namespaces.values()]
+
+
+def _shared_start(first: str, last: str) -> str:
+    while not last.startswith(first):
+        first = first[:-1]
+    return first
 
 
 def _is_plain(detector: Detector, body: bytes, scopes: list[ScopeSpans], count: int) -> bool:

@@ -1,15 +1,14 @@
 """Read a source into runs. A trace may hold several runs, and a run may cross several traces."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from io import IOBase
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from otel_loopdetect.assemble.tally import StepContent
 from otel_loopdetect.core.span import SpanRecord
 from otel_loopdetect.core.step import StepKind
-from otel_loopdetect.scanning import Analysis, OnProgress, analyse
+from otel_loopdetect.scanning import Analysis, OnProgress, analyse, records_in
 from otel_loopdetect.settings import ConfigSource
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def read(source: Source, config: ConfigSource, on_progress: OnProgress | None = 
     roots: set[tuple[str, str]] = set()
 
     def noted() -> Iterator[SpanRecord]:
-        for record in _records(source, problems.append, on_progress):
+        for record in records_in(source, problems.append, on_progress):
             traces_of.setdefault(record.span_id, set()).add(record.trace_id)
             if not record.parent_id:
                 roots.add((record.trace_id, record.span_id))
@@ -45,28 +44,6 @@ def read(source: Source, config: ConfigSource, on_progress: OnProgress | None = 
     joined = _joined(analysis.steps, traces_of, roots)
     runs = [run for steps in joined for run in _split(steps)]
     return Recording(replace(analysis, report=report), runs, problems)
-
-
-def _records(
-    source: Source, on_problem: Callable[[str], None], on_progress: OnProgress | None
-) -> Iterator[SpanRecord]:
-    from otel_loopdetect.readers import read_spans
-    from otel_loopdetect.sdk_spans import record_of
-
-    # A loaded document's keys, or an open file's lines, would pass for paths.
-    is_one = not isinstance(source, Iterable) or isinstance(source, str | bytes | Mapping | IOBase)
-    items: Any = [source] if is_one else source
-    paths = []
-    for item in items:
-        if isinstance(item, str | PathLike):
-            paths.append(item)
-        elif hasattr(item, "get_span_context"):
-            yield record_of(item)
-        else:
-            advice = ": pass its get_finished_spans()" * hasattr(item, "get_finished_spans")
-            kind = type(item).__name__
-            raise TypeError(f"expected a path, paths or SDK spans, not {kind}{advice}")
-    yield from read_spans(paths, on_problem=on_problem, on_progress=on_progress)
 
 
 def _joined(
