@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from otel_loopdetect import schema
 from otel_loopdetect.annotator import Annotator
@@ -30,8 +31,7 @@ from otel_loopdetect.schema import Annotation
 _ANNOUNCED_KEPT = 64
 
 
-@dataclass(frozen=True, slots=True)
-class OpenLoop:
+class OpenLoop(NamedTuple):
     finding: Finding
     actions: frozenset[int]  # the digests of the calls that go round
 

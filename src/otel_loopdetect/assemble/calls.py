@@ -22,6 +22,8 @@ _UNIQUE_ID = re.compile(r"[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-")
 
 @dataclass(slots=True, eq=False, repr=False)
 class Asked:
+    """A call that a model asked for."""
+
     id: str
     name: str
     arguments: bytes | None  # as text, which is far smaller than parsed JSON

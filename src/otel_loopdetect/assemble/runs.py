@@ -25,6 +25,8 @@ _SPANS_BETWEEN_WEIGHINGS = 4
 
 @dataclass(slots=True, eq=False, repr=False)
 class TrackedRun:
+    """A run's entry in the table."""
+
     state: RunState
     keys: list[str] = field(default_factory=list)  # its traces, call ids and conversation
     seen: RecentSet[str] = field(default_factory=lambda: RecentSet(_SPANS_KEPT))

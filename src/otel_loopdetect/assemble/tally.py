@@ -22,6 +22,8 @@ OnStep = Callable[[StepContent], None]
 
 @dataclass(slots=True, eq=False, repr=False)
 class Tally:
+    """How much there was to compare."""
+
     model_calls: int = 0
     with_output: int = 0
     tool_calls: int = 0

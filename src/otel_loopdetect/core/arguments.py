@@ -11,7 +11,7 @@ _ID_KEYS = frozenset(
 )
 _CLOCK_KEYS = frozenset(("timestamp", "ts", "requestedat", "sentat"))
 _COMMENTARY_KEYS = frozenset("explanation reasoning rationale justification taskprogress".split())
-_WALL_CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|1\d{9}")
+_WALL_CLOCK = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d|1\d{9}"
 _MAX_DEPTH = 8
 _MAX_REPR_LENGTH = 8192
 # Walking the arguments is slow in Python, so it is done only where such a key may be.
@@ -62,7 +62,7 @@ def _is_noise(tool: str, key: object, arguments: Mapping[Any, Any], depth: int) 
         return False  # It is all that the call is about.
     name = str(key).lower().replace("_", "").replace("-", "")
     if name in _CLOCK_KEYS:  # A position in a video is also called a timestamp.
-        return _WALL_CLOCK.match(str(arguments[key])) is not None
+        return re.match(_WALL_CLOCK, str(arguments[key])) is not None
     if name in _ID_KEYS:  # To `approve_request`, a request's id is the subject.
         return name.removesuffix("id") not in _objects_of(tool)
     if name == "description":

@@ -11,33 +11,43 @@ from otel_loopdetect.core.errors import ConfigError
 from otel_loopdetect.core.validation import bounded, overlay, table, unknown
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class RuleSettings:
+    """The table of one kind of finding."""
+
     threshold: int = bounded(3, low=2)
     severity: Literal["loop", "warning", "off"] = "loop"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class NearDuplicateSettings(RuleSettings):
+    """The [near_duplicate] table."""
+
     similarity: float = bounded(0.5, low=0.05, high=1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class WaitingSettings:
+    """The thresholds that stand in for a rule's own while the agent waits."""
+
     threshold: int = bounded(20, low=2)
     poller_threshold: int = bounded(200, low=2)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ToolSettings:
+    """The overrides for the tools that match one pattern."""
+
     ignore: bool = False
     poller: bool = False
     volatile_arguments: tuple[str, ...] = ()
     threshold: int | None = bounded(None, low=2)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class AttributeNames:
+    """The application's own span attributes, by what they hold."""
+
     tool_name: str = ""
     tool_arguments: str = ""
     tool_result: str = ""
@@ -49,15 +59,19 @@ class AttributeNames:
     output_tokens: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Limits:
+    """The caps on what is remembered of runs in progress."""
+
     max_runs: int = bounded(10_000, low=1)
     memory_mib: int = bounded(64, low=1)
     idle_seconds: int = bounded(86_400, low=1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class GuardSettings:
+    """The [guard] table."""
+
     mode: Literal["enforce", "observe", "off"] = "enforce"
     chances: int = bounded(3, low=0)
     cooldown: int = bounded(1, low=1)
@@ -65,8 +79,10 @@ class GuardSettings:
     backoff_seconds: float = bounded(5, low=0, high=86_400)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SemanticSettings:
+    """The [semantic] table."""
+
     enabled: bool = False
     model_folder: str = ""
     novelty_floor: float = bounded(0.25, low=0, high=1)

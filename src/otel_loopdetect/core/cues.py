@@ -1,7 +1,8 @@
 """What a result says about itself: that it failed, found nothing or is not ready yet.
 
 Many tools report all three as ordinary text on a span whose status is OK. The cues are English;
-without them a result is still compared by its content.
+without them a result is still compared by its content. A look for single words comes before each
+pattern, which is compiled on first use to keep the import light.
 """
 
 import re
@@ -22,7 +23,7 @@ _FAILURE_WORDS = frozenset(
     b"unauthorized unable cannot could couldn can not such timed refused unknown unavailable "
     b"rejected many exceeded false exit returncode wrong incorrect understand".split()
 )
-_FAILURE = re.compile(
+_FAILURE = (
     rb"(?:error|exception)\b|\b(?:traceback|failed|failure|fatal|invalid|denied|forbidden"
     rb"|unauthorized|unable\s+to|cannot|could\s+not|couldn.t|can.t|not\s+(?:found|exist|allowed"
     rb"|permitted|a\s+valid|recognized|supported)|no\s+such|timed\s+out|refused"
@@ -30,19 +31,19 @@ _FAILURE = re.compile(
     rb"|is\s+(?:wrong|incorrect)|t\s+understand|(?:success|ok)\W{1,4}false"
     rb"|(?:exit|return)[ _]?(?:code|status)\W{1,4}[1-9])"
 )
-_DENIED_FAILURE = re.compile(
+_DENIED_FAILURE = (
     rb"\b(?:no|0|without)\s+(?:error|failed|failure)s?"
     rb"""|(?:error|failed|failure|exception)s?["']?\s*[:=]\s*(?:null|none|false|0|\[]|{}|""|'')"""
     rb"""|(?:errors|failed|failures)["']?\s*[:=]\s*\d{1,2}\b"""  # one of a job's counters
 )
-_EXIT_ZERO = re.compile(rb"(?:exit|return)[ _]?(?:code|status)\W{1,4}0\b")
+_EXIT_ZERO = rb"(?:exit|return)[ _]?(?:code|status)\W{1,4}0\b"
 _DONE_WORDS = frozenset(
     b"ok success successfully succeeded done sent created updated saved deleted removed added "
     b"queued scheduled submitted accepted recorded written applied moved stored posted".split()
 )
 _TROUBLE_WORDS = frozenset(b"error errors fail failed failing failure failures not".split())
 _NOTHING_WORDS = frozenset(b"no nothing 0 zero not couldn".split())
-_NOTHING = re.compile(
+_NOTHING = (
     rb"\b(?:no|0|zero)\s+(?:\w+\s+){0,2}(?:results?|match\w*|hits?|found|records?|rows?)\b"
     rb"|\bnothing\s+(?:found|match)|\bnot[\s_]+(?:found|exist)|\bcould(?:\s+not|n.t)\s+find"
 )
@@ -51,7 +52,7 @@ _PENDING_WORDS = frozenset(
     b"deploying creating initializing initialising still yet ready unfinished inprogress "
     b"containercreating status state phase".split()
 )
-_PENDING = re.compile(
+_PENDING = (
     rb"(?:creating|(?<![a-z])(?:pending|(?<!of )(?<!while )running|queued|processing|waiting"
     rb"|in[\s_-]?progress|provisioning|starting|building|deploying|initiali[sz]ing|yet"
     rb"|(?:still\s|(?:status|state|phase)\W?[:=]\W{0,2})"
@@ -69,18 +70,18 @@ SMALL_TALK = COURTESIES.union(map(crc32, _SMALL_TALK))
 _WAITING_WORDS = frozenset(("sleep", "wait", "pause"))
 _CLICK_WORDS = frozenset(("click", "tap"))
 _CREATING_WORDS = frozenset(("create", "insert", "add", "send", "post", "notify"))
-_PAGE_NUMBER = re.compile(rb"(?:page|offset|limit)[a-z_]{0,8}\W{1,4}(\d+)")
-_SLEEP_COMMAND = re.compile(rb"\bsleep[\s(]+\d")
+_PAGE_NUMBER = rb"(?:page|offset|limit)[a-z_]{0,8}\W{1,4}(\d+)"
+_SLEEP_COMMAND = rb"\bsleep[\s(]+\d"
 
 
 def says_failed(text: bytes, words: Sequence[bytes]) -> bool:
     opening = words[:_OPENING_WORDS]
     if _FAILURE_WORDS.isdisjoint(opening) and b"error " not in b" ".join(opening) + b" ":
         return False
-    if _EXIT_ZERO.search(text, 0, _EXIT_BYTES):
+    if re.search(_EXIT_ZERO, text[:_EXIT_BYTES]):
         return False
     head = b" ".join(text[:_OPENING_BYTES].split(None, _OPENING_WORDS + 2)[: _OPENING_WORDS + 2])
-    return _FAILURE.search(_DENIED_FAILURE.sub(b"", head)) is not None
+    return re.search(_FAILURE, re.sub(_DENIED_FAILURE, b"", head)) is not None
 
 
 def exception_name(words: Sequence[bytes]) -> int:
@@ -100,19 +101,19 @@ def says_nothing_found(text: bytes, tokens: Sequence[bytes]) -> bool:
         return False
     if b"[]" in text and len(tokens) <= _OPENING_WORDS:
         return True
-    return not _NOTHING_WORDS.isdisjoint(tokens) and _NOTHING.search(text) is not None
+    return not _NOTHING_WORDS.isdisjoint(tokens) and re.search(_NOTHING, text) is not None
 
 
 def says_pending(text: bytes, words: Sequence[bytes]) -> bool:
     if _PENDING_WORDS.isdisjoint(words[:_STATUS_WORDS]):
         return False
-    return _PENDING.search(text) is not None
+    return re.search(_PENDING, text) is not None
 
 
 def asks_to_wait(tool: str, arguments: bytes) -> bool:
     if not _WAITING_WORDS.isdisjoint(name_words(tool)):
         return True
-    return b"sleep" in arguments and _SLEEP_COMMAND.search(arguments) is not None
+    return b"sleep" in arguments and re.search(_SLEEP_COMMAND, arguments) is not None
 
 
 def says_done(words: Sequence[bytes]) -> bool:
@@ -126,7 +127,7 @@ def says_done(words: Sequence[bytes]) -> bool:
 
 def page_numbers(arguments: bytes) -> Sequence[bytes]:
     if b"page" in arguments or b"offset" in arguments or b"limit" in arguments:
-        return _PAGE_NUMBER.findall(arguments, 0, _ARGUMENT_BYTES)
+        return re.findall(_PAGE_NUMBER, arguments[:_ARGUMENT_BYTES])
     return ()
 
 

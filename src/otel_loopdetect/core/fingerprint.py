@@ -70,7 +70,7 @@ class Result:
 
 def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) -> Action | None:
     """None when the arguments are unknown."""
-    arguments = parsed(arguments)
+    name, arguments = name[:_NAME_LENGTH], parsed(arguments)
     if isinstance(arguments, str):
         arguments = from_python_repr(arguments)
     data = None if arguments is None else canonical(arguments)
@@ -82,7 +82,6 @@ def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) ->
         text = normalised(canonical(arguments) or data)
     if hides_a_part(text):
         return None
-    name = name[:_NAME_LENGTH]
     values, point, muses = text, None, False
     if isinstance(arguments, dict):
         point = clicked_point(arguments) if cues.is_a_click(name, text) else None

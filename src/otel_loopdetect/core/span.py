@@ -15,6 +15,8 @@ class SpanEvent:
 
 @dataclass(slots=True)
 class SpanRecord:
+    """What the dialects read."""
+
     trace_id: str  # 32 lower-case hex digits
     span_id: str  # 16 lower-case hex digits
     parent_id: str  # empty for a root

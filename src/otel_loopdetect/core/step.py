@@ -24,6 +24,8 @@ class Outcome(Enum):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Step:
+    """What was done and what came back, then what the engine made of it."""
+
     kind: StepKind
     name: str  # the tool, the speaker or the agent that is handed the work
     action: Action | None

@@ -51,7 +51,7 @@ _INTRODUCTIONS = frozenset(
     b"eta estimated remaining left about in is it the of now current time date utc "
     b"commit head sha hash".split()
 )
-_TURN_COUNTER = re.compile(r"\b(?:step|turn|round) \d{1,6} ?(?:/|of) ?\d{1,6}\b", re.IGNORECASE)
+_TURN_COUNTER = r"(?i)\b(?:step|turn|round) \d{1,6} ?(?:/|of) ?\d{1,6}\b"
 
 
 def take_stamps(text: bytes) -> tuple[bytes, list[bytes], bool]:
@@ -114,4 +114,4 @@ def is_whole_answer(other_words: Collection[bytes]) -> bool:
 
 def without_turn_counter(nudge: str) -> str:
     """For user-role messages only: in a tool's result the same words report progress."""
-    return _TURN_COUNTER.sub("", nudge) if len(nudge) < 200 else nudge
+    return re.sub(_TURN_COUNTER, "", nudge) if len(nudge) < 200 else nudge

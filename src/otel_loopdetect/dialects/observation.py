@@ -35,6 +35,8 @@ class Answer:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Message:
+    """One entry of a chat history."""
+
     role: str  # "user", "assistant", "tool" or "system"
     text: str | None = ""  # None when withheld, or not text
     calls: Sequence[Call] = ()
@@ -67,6 +69,8 @@ class Round:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Observation:
+    """One span. Its role says which of the fields are filled."""
+
     trace_id: str
     span_id: str
     parent_id: str

@@ -16,6 +16,8 @@ _ECHO_MATTERS = 120
 
 @dataclass(slots=True, eq=False, repr=False)
 class Novelty:
+    """How much of a text was new: a share, and counts."""
+
     share: float  # of the text's word pairs
     pairs: int
     words: int

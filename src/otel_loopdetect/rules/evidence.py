@@ -9,6 +9,8 @@ from otel_loopdetect.core.step import Outcome, Step
 
 @dataclass(slots=True, eq=False, repr=False)
 class Window:
+    """A rule's view of one lane."""
+
     steps: Sequence[Step]  # a lane's last steps, oldest first
     this_task: Sequence[Step]  # those since news last came from outside the lane
     since_progress: Sequence[Step]  # from the last one that advanced, which a loop may repeat
@@ -17,6 +19,8 @@ class Window:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Evidence:
+    """The steps that make a loop, and how to describe it."""
+
     kind: Kind
     steps: Sequence[Step]
     count: int
