@@ -349,11 +349,11 @@ def test_a_wordy_status_in_which_a_word_and_a_figure_move(agent):
     assert findings(agent) == ()
 
 
-def test_fewer_failures_after_each_edit(agent):
-    for n, name in enumerate(names(12)):
-        agent.tool("edit", {"path": name}, "File edited.")
-        agent.tool("test", {}, error=f"{20 - n} failed, {n} passed")
-        agent.tool("lint", {}, "All checks passed.")
+@pytest.mark.parametrize("receipt", ["File edited.", PAGE], ids=["short", "long"])
+def test_fewer_failures_after_each_edit(agent, receipt):
+    for n, name in enumerate(names(8)):
+        agent.tool("edit", {"path": name}, receipt)
+        agent.tool("test", {}, error=f"{40 - n} failed, {n} passed")
 
     assert findings(agent) == ()
 

@@ -155,7 +155,7 @@ def _creates(step: Step) -> bool:
 def _follows_a_change(step: Step, last: Step | None, earlier: Sequence[Step]) -> bool:
     if last is None or step.gist != last.gist:
         return False
-    return any(each.advanced for each in earlier if each.index > last.index)
+    return any(each.visits == 1 and not each.failed for each in earlier if each.index > last.index)
 
 
 def _is_moving_log(step: Step, last: Step | None, new: Novelty) -> bool:
