@@ -102,7 +102,7 @@ def call(step: Step, result: Result, memory: Memory, earlier: Sequence[Step]) ->
         return Outcome.NEWS
     if step.failed:
         if new.figures and _follows_a_change(step, before.same_call, earlier):
-            return Outcome.NEWS  # Fewer tests fail, say.
+            return Outcome.CHANGE  # Fewer tests fail, say.
         # An error about this one item says nothing against the next, and a bare code is often
         # how a command says that it found nothing.
         is_bare = len(result.words) <= _BARE_CODE and before.refills_one_gap()
