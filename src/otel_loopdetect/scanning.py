@@ -59,7 +59,7 @@ class Analysis:
 
 def scan(source: "Path | Iterable[Path | ReadableSpan]", config: ConfigSource = None) -> Report:
     """Find the loops in a trace file, a folder, several of them, or finished SDK spans."""
-    return analyse(source, config).report
+    return analyse(source, config, keep_steps=False).report
 
 
 @gc_paused()  # A scan keeps nearly all that it makes.
@@ -68,13 +68,14 @@ def analyse(
     config: ConfigSource = None,
     *,
     on_progress: OnProgress | None = None,
+    keep_steps: bool = True,
 ) -> Analysis:
     settings = load_config(config)
     steps: list[StepContent] = []
     episodes: dict[str, Episode] = {}
     detector = Detector(
         settings,
-        on_step=steps.append,
+        on_step=steps.append if keep_steps or settings.semantic.enabled else None,
         on_episode=lambda episode: episodes.update({episode.id: episode}),
     )
     notes: list[str] = []

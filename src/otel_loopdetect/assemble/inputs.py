@@ -14,7 +14,7 @@ from otel_loopdetect.dialects.observation import Call, Observation, Round
 from otel_loopdetect.dialects.payloads import result_in
 from otel_loopdetect.engine.steps import call_step
 
-_BACKFILL_ROUNDS = 32
+_BACKFILL_ROUNDS = 20  # enough for the most patient of the default thresholds
 _ANSWERS_PER_ROUND = 256
 
 
