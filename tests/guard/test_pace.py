@@ -99,3 +99,14 @@ def test_the_time_that_agents_work_between_handoffs_is_not_waiting(clock):
         return None
 
     assert hops_run(30) == hops_run(0) < 10
+
+
+def test_only_the_gaps_since_a_calls_first_try_show_its_backoff(clock):
+    run = LoopGuard().run()
+    for tool in ("login", "list", "open"):
+        attempt(run, tool, error=f"{tool} is broken")
+        clock.wait(300)
+
+    for wait in (1, 2, 4, 8, 16, 32):
+        assert attempt(run, error="too many requests").action == "allow"
+        clock.wait(8 + wait)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from otel_loopdetect.core.config import Config
 from otel_loopdetect.core.step import SECOND, Step
+from otel_loopdetect.rules.likeness import same_action
 
 _GAPS_KEPT = 32
 _SHORT_OF_A_PAUSE_NS = 4 * SECOND  # The rules take five seconds for a pause that was meant.
@@ -55,7 +56,7 @@ class Pace:
 
     def _since_first_try(self, step: Step) -> list[tuple[Step, int]]:
         gaps = list(self._gaps)
-        first = next((at for at, (old, _) in enumerate(gaps) if old.action == step.action), 0)
+        first = next((at for at, (old, _) in enumerate(gaps) if same_action(old, step)), 0)
         return gaps[first + 1 :]
 
 
