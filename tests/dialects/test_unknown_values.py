@@ -1,5 +1,7 @@
 """What was withheld or cut short is unknown, and two unknowns are never equal."""
 
+import json
+
 import pytest
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
@@ -127,6 +129,16 @@ def test_the_same_call_with_a_withheld_result_is_only_a_warning(agent, placehold
 def test_calls_that_differ_only_in_a_withheld_argument(agent, arguments):
     for _ in range(12):
         agent.tool("send_email", arguments, "ok")
+
+    assert loops(agent) == []
+
+
+@pytest.mark.parametrize(
+    "placeholder", [*PLACEHOLDERS, "[hidden]", "[omitted]", "<omitted>", "<not specified>"]
+)
+def test_any_placeholder_makes_the_arguments_unknown(agent, placeholder):
+    for _ in range(12):
+        tool_span(agent, json.dumps({"to": placeholder, "subject": "Hello"}), "ok")
 
     assert loops(agent) == []
 

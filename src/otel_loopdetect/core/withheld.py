@@ -10,7 +10,7 @@ _PLACEHOLDERS = frozenset(
 _PLACEHOLDER_LENGTH = 64
 _IN_A_TEXT = (
     rb'[\[<_"](?:redacted[\]>_":]|scrubbed[\] ]|(?<=[\[<])(?:filtered|masked)[\]>]|(?<=")\*\*\*"'
-    rb"|(?<=<)not serializable>)"
+    rb'|(?<=<)not serializable>|(?<=")(?:\[(?:hidden|omitted)]|<(?:omitted|not specified)>)")'
 )
 
 
@@ -27,4 +27,4 @@ def hides_a_part(lowered: bytes) -> bool:
     # Looking for these few pieces is several times faster than the pattern.
     may_hide = b"acted" in lowered or b"ed]" in lowered or b"***" in lowered
     may_hide = may_hide or b"ed>" in lowered or b"[scrub" in lowered or b"<not " in lowered
-    return may_hide and re.search(_IN_A_TEXT, lowered) is not None
+    return (may_hide or b"[hidden]" in lowered) and re.search(_IN_A_TEXT, lowered) is not None
