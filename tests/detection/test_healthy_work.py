@@ -296,6 +296,13 @@ def test_a_sub_agent_that_works_and_reports_only_done(agent):
 
 
 def test_transfers_of_money_are_not_handoffs_that_repeat(agent):
+    for amount in range(10, 22):
+        agent.tool("transfer_to_savings", {"amount": amount}, "ok")
+
+    assert loops(agent) == []
+
+
+def test_one_payment_made_again_with_a_new_balance(agent):
     for balance in range(10, 70, 5):
         agent.tool("transfer_to_savings", {"amount": 5}, f"balance {balance}")
 
