@@ -84,7 +84,7 @@ def _cost(application, prepare, piece):
 
 @contextmanager
 def _application(*, detect):
-    """One that has seen a loop already: from then on, every span's trace has to be looked up."""
+    """One that has seen a loop already: the detector's tables are not empty."""
     with Application(detect=detect) as application:
         with application.tracer.start_as_current_span("run"):
             for _ in range(10):

@@ -25,10 +25,10 @@ from otel_loopdetect.core.withheld import hides_a_part
 from otel_loopdetect.core.words import normalised, tokens
 
 NO_WORDS: frozenset[int] = frozenset()
+NAME_LENGTH = 200
 
 _SKETCH_BYTES = 8192
 _ACTION_SKETCH_BYTES = 4096
-_NAME_LENGTH = 200
 _DATE = re.compile(rb"-\d\d-\d\d")
 _SHORT_TEXT = 30  # words
 _WHITE_SPACE = b" \t\r\n\f\v"
@@ -70,7 +70,7 @@ class Result:
 
 def action_of(name: str, arguments: Any, volatile_keys: Collection[str] = ()) -> Action | None:
     """None when the arguments are unknown."""
-    name, arguments = name[:_NAME_LENGTH], parsed(arguments)
+    name, arguments = name[:NAME_LENGTH], parsed(arguments)
     if isinstance(arguments, str):
         arguments = from_python_repr(arguments)
     data = None if arguments is None else canonical(arguments)

@@ -10,6 +10,7 @@ from otel_loopdetect.engine.memory import Memory, Novelty
 
 # Lengths, in words.
 _BARE_CODE = 2
+_LEAST_CONTENT = 3
 _ACKNOWLEDGEMENT = 16
 _STATUS = 30  # in a text this short, any change counts
 _RECEIPT = 60
@@ -148,7 +149,7 @@ def _failure(new: Novelty) -> Outcome:
 
 def _creates(step: Step) -> bool:
     """The call makes or sends what its arguments spell out."""
-    has_content = step.action is not None and len(step.action.words) >= _FEW_WORDS - 1
+    has_content = step.action is not None and len(step.action.words) >= _LEAST_CONTENT
     return has_content and cues.is_named_for_creating(step.name)
 
 
@@ -167,10 +168,10 @@ def _is_moving_log(step: Step, last: Step | None, new: Novelty) -> bool:
 
 def _changed_answer(step: Step, last: Step, result: Result, new: Novelty) -> Outcome:
     """The same call as before, whose answer differs a little: often that is all progress shows."""
-    if step.gist == last.gist and _creates(step):
-        step.drifting = True  # Only the number of the copy is new.
-        return Outcome.STALE
     if step.gist == last.gist:
+        if _creates(step):
+            step.drifting = True  # Only the number of the copy is new.
+            return Outcome.STALE
         is_reordered = step.numbers == last.numbers and step.order != last.order
         return Outcome.STALE if is_reordered else Outcome.NEWS
     if len(result.words) <= _STATUS or step.pending or last.pending:

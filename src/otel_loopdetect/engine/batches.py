@@ -52,7 +52,7 @@ class Precedents:
         if not self._like:
             return False
         action, last = self._action, self._like[0]
-        if _differs_in_figures_only(action, last):
+        if differs_in_figures_only(action, last):
             return True
         return (
             len(action.words - last.words) == 1 and _swaps(action, last) and self._keeps_template()
@@ -60,7 +60,7 @@ class Precedents:
 
     def is_another_matter(self) -> bool:
         """The tool has been called before, about something quite different."""
-        if not self._like or _differs_in_figures_only(self._action, self._like[0]):
+        if not self._like or differs_in_figures_only(self._action, self._like[0]):
             return False
         return jaccard(self._action.words, self._like[0].words) < _SAME_SUBJECT
 
@@ -82,7 +82,7 @@ class Precedents:
         """A batch changes the same part each time. Rewording changes a different part."""
         if len(self._like) < 2:
             return True
-        if all(_differs_in_figures_only(self._action, each) for each in self._like[:2]):
+        if all(differs_in_figures_only(self._action, each) for each in self._like[:2]):
             return True
         first, second = self._like[0].words, self._like[1].words
         kept = self._action.words & first
@@ -93,5 +93,5 @@ def _swaps(action: Action, other: Action) -> bool:
     return not action.words <= other.words and not other.words <= action.words
 
 
-def _differs_in_figures_only(action: Action, other: Action) -> bool:
+def differs_in_figures_only(action: Action, other: Action) -> bool:
     return action.words - action.figures == other.words - other.figures

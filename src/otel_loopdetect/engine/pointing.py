@@ -6,6 +6,7 @@ from math import dist
 
 from otel_loopdetect.core.fingerprint import Action
 from otel_loopdetect.core.step import Step
+from otel_loopdetect.engine.batches import differs_in_figures_only
 
 _SAME_SPOT = 20  # pixels
 _STEPS_BACK = 6
@@ -17,7 +18,6 @@ def snapped(action: Action, name: str, earlier: Sequence[Step]) -> Action:
         other = step.action
         if step.name != name or not (other and other.point and action.point):
             continue
-        is_same_button = other.words - other.figures == action.words - action.figures
-        if is_same_button and dist(other.point, action.point) <= _SAME_SPOT:
+        if differs_in_figures_only(action, other) and dist(other.point, action.point) <= _SAME_SPOT:
             return replace(action, digest=other.digest, point=other.point)
     return action

@@ -6,28 +6,24 @@ from zlib import crc32
 from xxhash import xxh3_64_intdigest
 
 from otel_loopdetect.core.config import Config, tool_settings
-from otel_loopdetect.core.fingerprint import Action, Result, action_of, result_of
+from otel_loopdetect.core.fingerprint import NAME_LENGTH, Action, Result, action_of, result_of
 from otel_loopdetect.core.step import Step, StepKind
 from otel_loopdetect.core.values import canonical
-
-_NAME_LENGTH = 200
 
 
 def call_step(config: Config, name: str, arguments: Any, result: Any, *, failed: bool) -> Step:
     action = action_of(name, arguments, tool_settings(config, name).volatile_arguments)
-    return Step(
-        StepKind.CALL, name[:_NAME_LENGTH], action, result_of(result, failed=failed), failed
-    )
+    return Step(StepKind.CALL, name[:NAME_LENGTH], action, result_of(result, failed=failed), failed)
 
 
 def message_step(speaker: str, text: str | None) -> Step:
     said = result_of(text)
-    return Step(StepKind.MESSAGE, speaker[:_NAME_LENGTH], _saying("", said), said)
+    return Step(StepKind.MESSAGE, speaker[:NAME_LENGTH], _saying("", said), said)
 
 
 def handoff_step(agent: str, request: str | None, hop: int) -> Step:
     said = result_of(request)
-    return Step(StepKind.HANDOFF, agent[:_NAME_LENGTH], _saying(agent, said), said, hop=hop)
+    return Step(StepKind.HANDOFF, agent[:NAME_LENGTH], _saying(agent, said), said, hop=hop)
 
 
 def state_digest(state: Any) -> int | None:

@@ -33,9 +33,10 @@ def delegation(window: Window, config: Config) -> Evidence | None:
     if asks.net >= threshold:
         return _rounds(window, asks.attempts, turns(asks.attempts), threshold)
     # In the first round of a ping-pong every reply is new, and excuses nothing if all come back.
-    if latest.period > 1 and latest.periodic_steps > latest.period * max(1, threshold - 2):
+    is_round = latest.kind is StepKind.HANDOFF and latest.period > 1
+    if is_round and latest.periodic_steps > latest.period * max(1, threshold - 2):
         rounds = same_attempt(window.steps[-latest.periodic_steps - latest.period :], latest)
-        if latest.kind is StepKind.HANDOFF and turns(rounds) >= threshold:
+        if turns(rounds) >= threshold:
             return _rounds(window, rounds, turns(rounds), threshold)
     handoffs = [step for step in window.since_progress if step.kind is StepKind.HANDOFF]
     threshold = threshold_for(window.since_progress, 2 * usual - 1, config)
